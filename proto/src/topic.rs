@@ -1,0 +1,145 @@
+//! Topic names.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// A valid topic name in its full form, `persistent://tenant/namespace/topic`. Cloning is cheap.
+///
+/// ```
+/// use geminga_proto::TopicName;
+///
+/// let topic = TopicName::parse("orders")?;
+/// assert_eq!(topic.partition(2).as_str(), "persistent://public/default/orders-partition-2");
+/// # Ok::<(), geminga_proto::TopicNameError>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicName(Arc<str>);
+
+impl TopicName {
+    /// Reads `topic`, `tenant/namespace/topic`, or the latter after `persistent://` or `non-persistent://`.
+    ///
+    /// The old form with a cluster between tenant and namespace is refused, as Apache Pulsar 4.2 refuses it.
+    pub fn parse(name: &str) -> Result<Self, TopicNameError> {
+        let (domain, path) = match name.split_once("://") {
+            Some((domain @ ("persistent" | "non-persistent"), path)) => (domain, path),
+            Some(_) => return Err(TopicNameError::Domain(name.into())),
+            None => ("persistent", name),
+        };
+        let (tenant, namespace, local) = match *path.splitn(4, '/').collect::<Vec<_>>() {
+            [local] if path.len() == name.len() => ("public", "default", local),
+            [tenant, namespace, local] => (tenant, namespace, local),
+            _ => return Err(TopicNameError::Shape(name.into())),
+        };
+        if local.trim().is_empty() {
+            return Err(TopicNameError::Empty(name.into()));
+        }
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-=:.".contains(&byte);
+        if [tenant, namespace].iter().any(|part| part.is_empty() || !part.bytes().all(allowed)) {
+            return Err(TopicNameError::Namespace(name.into()));
+        }
+        Ok(Self(format!("{domain}://{tenant}/{namespace}/{local}").into()))
+    }
+
+    /// The full name.
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether the broker stores this topic's messages.
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        self.0.starts_with('p')
+    }
+
+    /// The tenant.
+    pub fn tenant(&self) -> &str {
+        self.namespace().split_once('/').map_or("", |(tenant, _)| tenant)
+    }
+
+    /// The namespace with its tenant: `tenant/namespace`.
+    pub fn namespace(&self) -> &str {
+        self.path().0
+    }
+
+    /// The name within the namespace, with any partition suffix.
+    pub fn local_name(&self) -> &str {
+        self.path().1
+    }
+
+    /// Which partition this is, if the name ends in `-partition-` and a plain decimal.
+    pub fn partition_index(&self) -> Option<u32> {
+        self.split_partition().map(|(_, index)| index)
+    }
+
+    /// The name without its partition suffix.
+    #[must_use]
+    pub fn base(&self) -> Self {
+        self.split_partition().map_or_else(|| self.clone(), |(base, _)| Self(base.into()))
+    }
+
+    /// The name of partition `index` of [`base`](Self::base).
+    #[must_use]
+    pub fn partition(&self, index: u32) -> Self {
+        let base = self.split_partition().map_or(self.as_str(), |(base, _)| base);
+        Self(format!("{base}{PARTITION}{index}").into())
+    }
+
+    fn path(&self) -> (&str, &str) {
+        self.0.split_once("://").and_then(|(_, path)| path.rsplit_once('/')).expect("the name was validated")
+    }
+
+    fn split_partition(&self) -> Option<(&str, u32)> {
+        let (stem, digits) = self.local_name().rsplit_once(PARTITION)?;
+        let plain = digits.bytes().all(|byte| byte.is_ascii_digit()) && (digits == "0" || !digits.starts_with('0'));
+        let index = digits.parse::<i32>().ok().filter(|_| plain && !stem.trim().is_empty())?;
+        Some((&self.0[..self.0.len() - PARTITION.len() - digits.len()], index as u32))
+    }
+}
+
+impl AsRef<str> for TopicName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl FromStr for TopicName {
+    type Err = TopicNameError;
+
+    fn from_str(name: &str) -> Result<Self, TopicNameError> {
+        Self::parse(name)
+    }
+}
+
+/// Why a text, which each variant holds, is not a [`TopicName`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TopicNameError {
+    /// The topic's own name is empty or blank.
+    #[error("invalid topic name `{0}`: the topic's own name is empty")]
+    Empty(String),
+    /// The part before `://` is unknown.
+    #[error("invalid topic name `{0}`: only `persistent` and `non-persistent` can stand before `://`")]
+    Domain(String),
+    /// There are too few or too many parts.
+    #[error("invalid topic name `{0}`: expected `topic` or `[persistent://]tenant/namespace/topic`")]
+    Shape(String),
+    /// The tenant or namespace is empty or has a character that Pulsar does not allow.
+    #[error("invalid topic name `{0}`: a tenant or namespace is one or more ASCII letters, digits or `_-=:.`")]
+    Namespace(String),
+}
+
+const PARTITION: &str = "-partition-";

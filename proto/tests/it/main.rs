@@ -1,0 +1,3 @@
+//! The wire format against the bytes of the Java client and broker.
+
+mod generated;
