@@ -1,0 +1,3 @@
+//! What the property tests and the fuzz targets share.
+
+pub mod fuzzing;
