@@ -1,0 +1,199 @@
+//! Settings for a broker that is not the default one.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use crate::Broker;
+use crate::engine::Engine;
+use crate::server::listener::Listener;
+use crate::server::{Clock, Server, Timeouts};
+use crate::settings::Settings;
+use crate::store::MemoryStore;
+
+/// Settings for a [`Broker`]. The defaults are those of a standalone Apache Pulsar with transactions on.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) settings: Settings,
+    address: Option<SocketAddr>,
+    timeouts: Timeouts,
+}
+
+impl Builder {
+    /// Where to listen, if at all. The default is a free port on the loopback interface.
+    pub fn address(mut self, address: impl Into<Option<SocketAddr>>) -> Self {
+        self.address = address.into();
+        self
+    }
+
+    /// Whether a message is dropped if its producer has stored an equal or higher sequence id. Off by default.
+    pub fn deduplication(mut self, on: bool) -> Self {
+        self.settings.deduplication = on;
+        self
+    }
+
+    /// The largest message, in bytes; 5 MiB by default. A frame may be 10 KiB larger.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.settings.max_message_size = bytes;
+        self
+    }
+
+    /// A limit on frames, in bytes, that is lower than the one that follows from the message size.
+    pub fn max_frame_size(mut self, bytes: usize) -> Self {
+        self.settings.max_frame_size = Some(bytes);
+        self
+    }
+
+    /// Whether a topic is created when it is first used. On by default.
+    pub fn auto_create_topics(mut self, on: bool) -> Self {
+        self.settings.auto_create_topics = on;
+        self
+    }
+
+    /// How many partitions a topic gets that is created by first use. With 0, the default, it is plain.
+    pub fn auto_create_partitions(mut self, count: u32) -> Self {
+        self.settings.auto_partitions = count;
+        self
+    }
+
+    /// Whether a durable subscription is created when it is first used. On by default.
+    pub fn auto_create_subscriptions(mut self, on: bool) -> Self {
+        self.settings.auto_create_subscriptions = on;
+        self
+    }
+
+    /// Whether a tenant and a namespace are created with their first topic. On by default, unlike Apache Pulsar.
+    pub fn auto_create_namespaces(mut self, on: bool) -> Self {
+        self.settings.auto_create_namespaces = on;
+        self
+    }
+
+    /// Whether single members of a batch can be acknowledged. On by default.
+    pub fn batch_index_acks(mut self, on: bool) -> Self {
+        self.settings.batch_index_acks = on;
+        self
+    }
+
+    /// Whether consumers that ask for them get the broker's timestamp and index of each entry. Off by default.
+    pub fn entry_metadata(mut self, on: bool) -> Self {
+        self.settings.entry_metadata = on;
+        self
+    }
+
+    /// How many transaction coordinators there are; 1 by default. With 0, transactions are refused.
+    pub fn transaction_coordinators(mut self, count: u32) -> Self {
+        self.settings.coordinators = count;
+        self
+    }
+
+    /// How often clients are pinged; 30 s by default. One that stays silent until the next ping is disconnected.
+    pub fn keep_alive(mut self, interval: Duration) -> Self {
+        self.settings.keep_alive = interval;
+        self
+    }
+
+    /// How many connections may be open. There is no limit by default.
+    pub fn max_connections(mut self, limit: Option<usize>) -> Self {
+        self.settings.max_connections = limit;
+        self
+    }
+
+    /// How many producers may be attached, over all topics. There is no limit by default.
+    pub fn max_producers(mut self, limit: Option<usize>) -> Self {
+        self.settings.max_producers = limit;
+        self
+    }
+
+    /// How many consumers may be attached, over all topics. There is no limit by default.
+    pub fn max_consumers(mut self, limit: Option<usize>) -> Self {
+        self.settings.max_consumers = limit;
+        self
+    }
+
+    /// How many unacknowledged messages a Shared or Key_Shared consumer may hold; 50,000 by default.
+    pub fn max_unacked(mut self, messages: u64) -> Self {
+        self.settings.max_unacked = messages;
+        self
+    }
+
+    /// How long a client may pause in its handshake or inside a frame. There is no limit by default.
+    pub fn read_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.timeouts.read = timeout;
+        self
+    }
+
+    /// How long a client may read nothing while output waits for it. There is no limit by default.
+    pub fn write_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.timeouts.write = timeout;
+        self
+    }
+
+    /// Redelivers what a consumer has held for `timeout`, looking every `interval`. Off by default.
+    pub fn ack_timeout(mut self, timeout: Option<Duration>, interval: Duration) -> Self {
+        (self.settings.ack_timeout, self.settings.ack_timeout_interval) = (timeout, interval);
+        self
+    }
+
+    /// How long a message that no subscription needs is kept, where its namespace does not say. By default, for ever.
+    pub fn retention(mut self, retention: Option<Duration>) -> Self {
+        self.settings.retention = retention;
+        self
+    }
+
+    /// How often retention, expiry and quotas are applied; every 30 s by default.
+    pub fn maintenance_interval(mut self, interval: Duration) -> Self {
+        self.settings.maintenance_interval = interval;
+        self
+    }
+
+    /// What the broker calls itself in the handshake.
+    pub fn server_version(mut self, version: impl Into<String>) -> Self {
+        self.settings.server_version = version.into();
+        self
+    }
+
+    /// The URL that lookups answer with. By default they tell a client to keep to the URL that it came by.
+    pub fn advertised_url(mut self, url: impl Into<String>) -> Self {
+        self.settings.advertised_url = Some(url.into());
+        self
+    }
+
+    /// Whether lookups tell clients to go through their service URL, as a proxy and a standalone Apache Pulsar do.
+    ///
+    /// Clients then open a second connection. It is on by default, unless a URL is advertised.
+    pub fn proxy_lookups(mut self, on: bool) -> Self {
+        self.settings.proxy_lookups = Some(on);
+        self
+    }
+
+    /// Starts the broker. It takes connections from the moment this returns.
+    pub fn start(self) -> io::Result<Broker> {
+        let listener = self.address.map(Listener::bind).transpose()?;
+        let address = listener.as_ref().map(|listener| listener.address);
+        let clock = Clock::new();
+        let engine =
+            Engine::open(self.settings, Box::new(MemoryStore::default()), clock.now()).map_err(io::Error::other)?;
+        let (server, control) = Server::new(engine, clock, [listener, None], self.timeouts)?;
+        let url = address.map(|address| url("pulsar", address)).unwrap_or_default();
+        Ok(Broker { url, address, control, thread: Some(server.spawn()?) })
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            address: Some((Ipv4Addr::LOCALHOST, 0).into()),
+            timeouts: Timeouts::default(),
+        }
+    }
+}
+
+/// A URL by which this machine reaches a listener.
+fn url(scheme: &str, mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("{scheme}://{address}")
+}

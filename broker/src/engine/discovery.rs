@@ -1,0 +1,198 @@
+//! Finding topics: partition counts, lookups, listings and watchers.
+
+use geminga_proto::internal::pb::command_get_topics_of_namespace::Mode;
+use geminga_proto::internal::pb::command_lookup_topic_response::LookupType;
+use geminga_proto::internal::{hash, pb};
+use geminga_proto::{ErrorCode, TopicName};
+use regex_lite::{Regex, RegexBuilder};
+
+use super::commands::Request;
+use super::{Engine, Refusal, refuse, transactions};
+use crate::policy::Action;
+use crate::store::Key;
+
+#[derive(Debug)]
+pub(super) struct Watcher {
+    namespace: String,
+    pattern: Pattern,
+}
+
+impl Engine {
+    pub(super) fn partitioned_metadata(
+        &mut self,
+        request: Request,
+        command: &pb::CommandPartitionedTopicMetadata,
+    ) -> Result<(), Refusal> {
+        let name = self.admit(request.conn, &command.topic, Action::Look)?;
+        let may_create =
+            command.metadata_auto_creation_enabled() || !self.features(request.conn).metadata_without_auto_creation;
+        let partitions = self.partition_count(&name, may_create)?;
+        let response = pb::CommandPartitionedTopicMetadataResponse {
+            partitions: Some(partitions),
+            request_id: command.request_id,
+            response: Some(pb::command_partitioned_topic_metadata_response::LookupType::Success as i32),
+            ..Default::default()
+        };
+        if self.journal.is_dirty(&Key::Partitioned(name.to_string())) {
+            self.answer_with(request, response, true, None);
+        } else {
+            self.conns.send(request.conn, response);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn partition_count(&mut self, name: &TopicName, may_create: bool) -> Result<u32, Refusal> {
+        if name.as_str() == transactions::COORDINATOR_TOPIC {
+            return Ok(self.settings.coordinators);
+        }
+        self.check_namespace(name.namespace())?;
+        if let Some(partitioned) = self.partitioned.get(name.as_str()) {
+            return Ok(partitioned.count);
+        }
+        if self.names.contains_key(name.as_str()) {
+            return Ok(0);
+        }
+        if !may_create || !self.settings.auto_create_topics {
+            return refuse(ErrorCode::TopicNotFound, format!("Topic {name} does not exist"));
+        }
+        let count = if name.partition_index().is_some() { 0 } else { self.settings.auto_partitions };
+        if count > 0 {
+            self.add_partitions_to(name, count);
+        }
+        Ok(count)
+    }
+
+    pub(super) fn lookup(&mut self, request: Request, lookup: &pb::CommandLookupTopic) -> Result<(), Refusal> {
+        let name = self.admit(request.conn, &lookup.topic, Action::Look)?;
+        self.check_namespace(name.namespace())?;
+        if !lookup.advertised_listener_name().trim().is_empty() {
+            let message = format!("the broker do not have {} listener", lookup.advertised_listener_name());
+            return refuse(ErrorCode::ServiceNotReady, message);
+        }
+        let owner = self.cluster.owner(name.as_str());
+        let Some(conn) = self.conns.get(request.conn) else { return Ok(()) };
+        let (settings, peer, node) = (&self.settings, &conn.peer, &self.cluster.nodes[owner]);
+        let advertised = if peer.tls { &settings.advertised_tls_url } else { &settings.advertised_url };
+        let response = pb::CommandLookupTopicResponse {
+            broker_service_url: [&node.url, &settings.advertised_url, &peer.url].into_iter().find_map(Clone::clone),
+            broker_service_url_tls: settings.advertised_tls_url.clone().or_else(|| peer.tls_url.clone()),
+            response: Some(if owner == peer.node { LookupType::Connect } else { LookupType::Redirect } as i32),
+            request_id: lookup.request_id,
+            authoritative: Some(true),
+            proxy_through_service_url: Some(
+                settings.proxy_lookups.unwrap_or(advertised.is_none() && node.url.is_none()),
+            ),
+            ..Default::default()
+        };
+        self.conns.send(request.conn, response);
+        Ok(())
+    }
+
+    /// The topics of a namespace in order, one for each partition.
+    pub(crate) fn topics_in(&self, namespace: &str, persistent: bool) -> impl Iterator<Item = &TopicName> {
+        let prefix = format!("{}persistent://{namespace}/", if persistent { "" } else { "non-" });
+        let from = self.names.range(prefix.clone()..);
+        from.take_while(move |(name, _)| name.starts_with(&prefix)).map(|(_, id)| &self.topics[id].name)
+    }
+
+    pub(super) fn topics_of_namespace(
+        &mut self,
+        request: Request,
+        command: &pb::CommandGetTopicsOfNamespace,
+    ) -> Result<(), Refusal> {
+        let namespace = &command.namespace;
+        let domains: &[bool] = match command.mode() {
+            Mode::Persistent => &[true],
+            Mode::NonPersistent => &[false],
+            Mode::All => &[true, false],
+        };
+        let rights: Vec<_> =
+            domains.iter().map(|&it| self.authorize(request.conn, Action::Look, it, namespace).map(|()| it)).collect();
+        if rights.iter().all(Result::is_err) {
+            rights[0].clone()?;
+        }
+        self.check_namespace(namespace)?;
+        // A pattern that is too long, or in another dialect, is left to the client.
+        let pattern =
+            command.topics_pattern.as_deref().filter(|it| it.len() <= MAX_PATTERN).and_then(|it| Pattern::new(it).ok());
+        let topics: Vec<String> = (rights.into_iter().flatten())
+            .flat_map(|persistent| self.topics_in(namespace, persistent))
+            .filter(|name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name)))
+            .map(TopicName::to_string)
+            .collect();
+        let topics_hash = hash::topics_hash(&topics);
+        let changed = command.topics_hash.as_ref() != Some(&topics_hash);
+        let response = pb::CommandGetTopicsOfNamespaceResponse {
+            request_id: command.request_id,
+            topics: if changed { topics } else { Vec::new() },
+            filtered: Some(pattern.is_some()),
+            topics_hash: Some(topics_hash),
+            changed: Some(changed),
+        };
+        self.conns.send(request.conn, response);
+        Ok(())
+    }
+
+    pub(super) fn watch(&mut self, request: Request, watch: &pb::CommandWatchTopicList) -> Result<(), Refusal> {
+        if !self.features(request.conn).topic_watchers {
+            self.close_for_fault(request.conn, "topic watchers were not announced");
+            return Ok(());
+        }
+        self.authorize(request.conn, Action::Look, true, &watch.namespace)?;
+        self.check_namespace(&watch.namespace)?;
+        if without_domain(&watch.topics_pattern).len() > MAX_PATTERN {
+            return refuse(ErrorCode::NotAllowedError, format!("Pattern longer than maximum: {MAX_PATTERN}"));
+        }
+        let pattern = Pattern::new(&watch.topics_pattern)
+            .or_else(|error| refuse(ErrorCode::InvalidTopicName, format!("Invalid topics pattern: {error}")))?;
+        let handle = request.handle(watch.watcher_id);
+        // A watcher that is asked for again keeps its first pattern.
+        self.watchers.entry(handle).or_insert(Watcher { namespace: watch.namespace.clone(), pattern });
+        let topics = self.watched(&self.watchers[&handle]);
+        let topics_hash = hash::topics_hash(&topics);
+        let topic = if watch.topics_hash.as_ref() == Some(&topics_hash) { Vec::new() } else { topics };
+        let (request_id, watcher_id) = (watch.request_id, watch.watcher_id);
+        self.conns.send(request.conn, pb::CommandWatchTopicListSuccess { request_id, watcher_id, topic, topics_hash });
+        Ok(())
+    }
+
+    fn watched(&self, watcher: &Watcher) -> Vec<String> {
+        let topics = self.topics_in(&watcher.namespace, true);
+        topics.filter(|name| watcher.pattern.matches(name)).map(TopicName::to_string).collect()
+    }
+
+    /// Tells watchers that a topic has come or gone.
+    pub(super) fn announce_topic(&mut self, name: &TopicName, exists: bool) {
+        for (handle, watcher) in &self.watchers {
+            if name.is_persistent() && watcher.namespace == name.namespace() && watcher.pattern.matches(name) {
+                let topics_hash = hash::topics_hash(self.watched(watcher));
+                let names = vec![name.to_string()];
+                let (new_topics, deleted_topics) = if exists { (names, Vec::new()) } else { (Vec::new(), names) };
+                let update =
+                    pb::CommandWatchTopicUpdate { watcher_id: handle.id, new_topics, deleted_topics, topics_hash };
+                self.conns.send(handle.conn, update);
+            }
+        }
+    }
+}
+
+/// Matches the whole of `tenant/namespace/topic`, without a partition suffix.
+#[derive(Debug)]
+struct Pattern(Regex);
+
+impl Pattern {
+    fn new(pattern: &str) -> Result<Self, regex_lite::Error> {
+        RegexBuilder::new(&format!("^(?:{})$", without_domain(pattern))).size_limit(64 * 1024).build().map(Self)
+    }
+
+    fn matches(&self, name: &TopicName) -> bool {
+        self.0.is_match(without_domain(name.base().as_str()))
+    }
+}
+
+fn without_domain(name: &str) -> &str {
+    name.split_once("://").map_or(name, |(_, rest)| rest)
+}
+
+/// The longest pattern that is evaluated, as on Apache Pulsar.
+const MAX_PATTERN: usize = 50;

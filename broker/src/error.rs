@@ -1,0 +1,39 @@
+//! Why a call on the broker failed.
+
+use crate::store::StoreError;
+
+/// Why a call on a [`Broker`](crate::Broker) failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The name is not a valid one.
+    #[error("{0}")]
+    InvalidName(String),
+    /// The topic, subscription or namespace does not exist.
+    #[error("{0} does not exist")]
+    NotFound(String),
+    /// It exists already.
+    #[error("{0} already exists")]
+    AlreadyExists(String),
+    /// Producers or consumers are attached.
+    #[error("{0} has active producers or consumers")]
+    InUse(String),
+    /// The call does not apply to this topic, or not with these arguments.
+    #[error("{0}")]
+    NotAllowed(String),
+    /// The store could not be read or written.
+    #[error("the store failed: {0}")]
+    Storage(String),
+    /// The broker could not listen on its address again.
+    #[error("{0}")]
+    Listen(String),
+    /// The broker's thread has ended.
+    #[error("the broker has shut down")]
+    ShutDown,
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Storage(error.0)
+    }
+}

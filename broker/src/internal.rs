@@ -1,0 +1,284 @@
+//! The broker's engine without its server, for deterministic simulation and fuzzing. It can change in any release.
+//!
+//! A [`Cluster`] is one to several brokers that share their stored data, as Apache Pulsar's share BookKeeper. It has
+//! no socket, thread or clock, and the same calls always give the same bytes.
+//!
+//! # Driving it
+//!
+//! 1. [`Cluster::connect`] opens a connection to one broker.
+//! 2. [`Cluster::handle_input`] takes the client's bytes, cut anywhere.
+//! 3. [`Cluster::advance`] sets the time, fires timers, commits and delivers. **Nothing is stored, and no receipt,
+//!    open or ack is answered, before it is called**; input handed in between two calls is one group commit. Call it
+//!    again at [`Cluster::poll_timeout`], which may be at once.
+//! 4. [`Cluster::take_output`] gives the bytes for a connection; [`Cluster::poll_touched`] names those that have got
+//!    some. A connection whose output is not taken gets no more messages once it holds 512 KiB.
+//! 5. When [`Cluster::is_closing`] turns true, take the last output and call [`Cluster::disconnect`]. Call that too
+//!    when the client or the network ends the connection.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use geminga_broker::Broker;
+//! use geminga_broker::internal::Cluster;
+//!
+//! let mut cluster = Cluster::new(Broker::builder().deduplication(true), &["pulsar://a:6650", "pulsar://b:6650"], 0);
+//! let conn = cluster.connect(0).unwrap();
+//! cluster.handle_input(conn, &[0, 0, 0, 9, 0, 0, 0, 5, 0x08, 0x12, 0x92, 0x01, 0x00]); // PING
+//! cluster.advance(Duration::from_millis(1), 1);
+//! assert_eq!(cluster.take_output(conn, usize::MAX), [0, 0, 0, 9, 0, 0, 0, 5, 0x08, 0x13, 0x9a, 0x01, 0x00]);
+//! ```
+//!
+//! # Several brokers
+//!
+//! A topic is served by the broker it was last [handed](Cluster::hand_over) to, or else by the first that is up. The
+//! others redirect its lookups and refuse to open it with `ServiceNotReady`. A transaction coordinator moves with its
+//! partition of `persistent://pulsar/system/transaction_coordinator_assign`. For a proxy, give the builder
+//! `proxy_lookups(true)`; the brokers ignore `proxy_to_broker_url`, so the simulated proxy routes by it.
+//!
+//! # Faults
+//!
+//! | Fault | Call |
+//! |---|---|
+//! | One broker goes down, or comes back | [`Cluster::set_up`] |
+//! | All crash, and start again from the store | [`Cluster::crash`]: acks that asked for no reply may be lost |
+//! | A topic moves, with or without its new URL in the closes | [`Cluster::hand_over`] |
+//! | An older broker | [`Cluster::set_features`] |
+//! | An error reply | [`Cluster::fail_next`] |
+//! | The store refuses commits | [`Cluster::fail_commits`]: sends fail with `PersistenceError`, and their producers are closed |
+//! | Credentials expire | [`Cluster::challenge`], or an [`Authenticator`] whose identities expire |
+//!
+//! The other controls, and reading back entries, acks, permits and attachments, are as on [`Broker`](crate::Broker).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use geminga_proto::internal::direct::Position;
+use geminga_proto::{ErrorCode, MessageId};
+
+pub use crate::engine::{ConnId, Features};
+use crate::engine::{Engine, Now, Peer, admin, millis};
+pub use crate::settings::{Authenticator, Identity};
+use crate::store::MemoryStore;
+use crate::{Builder, CommandKind, ConnectionStats, Error, StoredMessage, TopicStats, Totals};
+
+/// Brokers that share their stored data, driven by hand.
+pub struct Cluster {
+    engine: Engine,
+}
+
+/// What clients have left on the brokers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it all")]
+pub struct Attached {
+    pub connections: usize,
+    pub producers: usize,
+    pub consumers: usize,
+    pub watchers: usize,
+    pub transactions: usize,
+}
+
+/// Makes `authenticator` judge the tokens of a broker or a cluster.
+pub fn with_authenticator(mut builder: Builder, authenticator: Arc<dyn Authenticator>) -> Builder {
+    builder.settings.authenticator = Some(authenticator);
+    builder
+}
+
+#[allow(missing_docs, reason = "the rest are as on `Broker`")]
+impl Cluster {
+    /// One broker for each URL, with the builder's settings and a store in memory. Steady time starts at zero, and
+    /// `calendar` is in milliseconds since the Unix epoch.
+    pub fn new(builder: Builder, urls: &[&str], calendar: u64) -> Self {
+        assert!(!urls.is_empty(), "a cluster has at least one broker");
+        let store = Box::new(MemoryStore::default());
+        let mut engine =
+            Engine::open(builder.settings, store, Now { steady: 0, calendar }).expect("the store is empty");
+        engine.set_nodes(urls);
+        Self { engine }
+    }
+
+    /// Opens a connection to the broker with this index, unless it is down.
+    pub fn connect(&mut self, broker: usize) -> Option<ConnId> {
+        let peer = Peer { node: broker, address: "simulated".into(), ..Peer::default() };
+        self.engine.is_up(broker).then(|| self.engine.accept(peer))
+    }
+
+    /// Takes bytes from a client, at the time of the last [`advance`](Self::advance).
+    pub fn handle_input(&mut self, conn: ConnId, bytes: &[u8]) {
+        self.engine.handle_input(conn, bytes);
+    }
+
+    /// Sets the time, then fires timers, commits and delivers. `steady` never goes back; `calendar` may jump.
+    pub fn advance(&mut self, steady: Duration, calendar: u64) {
+        self.engine.set_time(Now { steady: millis(steady), calendar });
+        self.engine.settle();
+    }
+
+    /// The steady time at which [`advance`](Self::advance) has work. There always is one, as maintenance repeats.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        self.engine.poll_timeout().map(Duration::from_millis)
+    }
+
+    /// A connection that is closing, or whose output was empty and is not now.
+    pub fn poll_touched(&mut self) -> Option<ConnId> {
+        self.engine.poll_touched()
+    }
+
+    /// How many bytes wait to be taken from a connection.
+    pub fn output_len(&self, conn: ConnId) -> usize {
+        self.engine.output(conn).map_or(0, |outbox| outbox.len())
+    }
+
+    /// Takes up to `limit` bytes that the broker has written to a connection.
+    pub fn take_output(&mut self, conn: ConnId, limit: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for slice in self.engine.output(conn).into_iter().flat_map(|outbox| outbox.slices()) {
+            bytes.extend_from_slice(&slice[..slice.len().min(limit - bytes.len())]);
+        }
+        self.engine.handle_written(conn, bytes.len());
+        bytes
+    }
+
+    /// Whether the broker has closed a connection. Its last output can still be taken.
+    pub fn is_closing(&self, conn: ConnId) -> bool {
+        self.engine.is_closing(conn)
+    }
+
+    /// Tells the broker that a connection is gone. It may be repeated.
+    pub fn disconnect(&mut self, conn: ConnId) {
+        self.engine.handle_closed(conn);
+    }
+
+    /// Stops one broker, closing its connections and unloading its topics, or starts it again.
+    pub fn set_up(&mut self, broker: usize, up: bool) {
+        self.engine.set_up(broker, up);
+    }
+
+    /// Closes every connection, forgets all that was not committed, and loads the store again.
+    pub fn crash(&mut self) {
+        self.engine.reload().expect("the engine reads its own records");
+    }
+
+    /// Unloads a topic, which need not exist, and gives it to `broker`. With `assign`, the closes carry its URL.
+    pub fn hand_over(&mut self, topic: &str, broker: usize, assign: bool) -> Result<(), Error> {
+        self.engine.hand_over(topic, broker, assign)
+    }
+
+    /// The index of the broker that serves a plain topic or a partition.
+    pub fn owner(&self, topic: &str) -> Result<usize, Error> {
+        Ok(self.engine.owner(admin::parse(topic)?.as_str()))
+    }
+
+    /// Sets what one broker announces and understands.
+    pub fn set_features(&mut self, broker: usize, features: Features) {
+        self.engine.set_features(broker, features);
+    }
+
+    /// Makes the next `count` commits fail. After a failure, sends and new producers are refused for a second.
+    pub fn fail_commits(&mut self, count: u32) {
+        self.engine.fail_commits(count);
+    }
+
+    /// Acts as if a connection's token had just expired.
+    pub fn challenge(&mut self, conn: ConnId) {
+        self.engine.credentials_expired(conn);
+    }
+
+    /// A topic's entries as their producers sent them: checksum, metadata and payload.
+    pub fn entries(&mut self, topic: &str) -> Result<Vec<(MessageId, Bytes)>, Error> {
+        self.engine.entries(topic)
+    }
+
+    /// How many connections, handles and transactions are open.
+    pub fn attached(&self) -> Attached {
+        let (producers, consumers, watchers) = self.engine.attached();
+        let (connections, transactions) = (self.engine.connections().len(), self.engine.open_transactions());
+        Attached { connections, producers, consumers, watchers, transactions }
+    }
+
+    /// The number by which statistics know a connection.
+    pub fn connection_number(conn: ConnId) -> u64 {
+        conn.0
+    }
+
+    pub fn fail_next(&mut self, kind: CommandKind, code: ErrorCode) {
+        self.engine.fail_next(kind, code);
+    }
+
+    pub fn clear_failures(&mut self) {
+        self.engine.clear_failures();
+        self.engine.fail_commits(0);
+    }
+
+    pub fn create_topic(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.create_topic(topic, None)
+    }
+
+    pub fn create_partitioned_topic(&mut self, topic: &str, partitions: u32) -> Result<(), Error> {
+        self.engine.create_topic(topic, Some(partitions))
+    }
+
+    pub fn grow_partitions(&mut self, topic: &str, partitions: u32) -> Result<(), Error> {
+        self.engine.grow_partitions(topic, partitions)
+    }
+
+    pub fn create_subscription(&mut self, topic: &str, subscription: &str) -> Result<(), Error> {
+        self.engine.create_subscription(topic, subscription, Position { ledger: -1, entry: -1 })
+    }
+
+    pub fn delete_topic(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.delete_topic(topic, true)
+    }
+
+    pub fn unload(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.unload(topic)
+    }
+
+    pub fn terminate(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.terminate(topic)
+    }
+
+    pub fn compact(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.compact(topic)
+    }
+
+    pub fn truncate(&mut self, topic: &str) -> Result<(), Error> {
+        self.engine.truncate(topic)
+    }
+
+    pub fn block_producers(&mut self, topic: &str, code: Option<ErrorCode>) -> Result<(), Error> {
+        self.engine.block_producers(topic, code)
+    }
+
+    pub fn stored(&mut self, topic: &str) -> Result<Vec<StoredMessage>, Error> {
+        self.engine.stored(topic)
+    }
+
+    pub fn acked(&mut self, topic: &str, subscription: &str) -> Result<Vec<StoredMessage>, Error> {
+        self.engine.stored_by_ack(topic, subscription, true)
+    }
+
+    pub fn unacked(&mut self, topic: &str, subscription: &str) -> Result<Vec<StoredMessage>, Error> {
+        self.engine.stored_by_ack(topic, subscription, false)
+    }
+
+    pub fn backlog(&self, topic: &str, subscription: &str) -> Result<u64, Error> {
+        self.engine.backlog(topic, subscription)
+    }
+
+    pub fn stats(&mut self, topic: &str) -> Result<TopicStats, Error> {
+        self.engine.stats(topic)
+    }
+
+    pub fn topics(&mut self) -> Vec<TopicStats> {
+        self.engine.all_stats()
+    }
+
+    pub fn connections(&self) -> Vec<ConnectionStats> {
+        self.engine.connections()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.engine.totals()
+    }
+}

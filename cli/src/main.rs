@@ -1,0 +1,27 @@
+//! The `geminga` command.
+
+mod broker;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A small Pulsar-compatible broker, and tools for Apache Pulsar.
+#[derive(Debug, Parser)]
+#[command(name = "geminga", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a small Pulsar-compatible broker
+    Broker(Box<broker::Args>),
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Broker(args) => broker::run(*args),
+    }
+}
