@@ -10,7 +10,7 @@ use geminga_proto::internal::direct::Position;
 
 use crate::engine::Engine;
 use crate::server::{Control, Server};
-use crate::{Builder, CommandKind, ConnectionStats, Error, StoredMessage, TopicStats, Totals};
+use crate::{Builder, CommandKind, ConnectionStats, Error, FunctionStats, StoredMessage, TopicStats, Totals};
 
 /// A running broker. Dropping it stores what is pending, closes its connections and ends its thread.
 ///
@@ -21,6 +21,11 @@ use crate::{Builder, CommandKind, ConnectionStats, Error, StoredMessage, TopicSt
 pub struct Broker {
     pub(crate) url: String,
     pub(crate) address: Option<SocketAddr>,
+    pub(crate) tls_url: Option<String>,
+    pub(crate) http_url: Option<String>,
+    pub(crate) metrics_url: Option<String>,
+    #[cfg(feature = "http")]
+    pub(crate) http: Option<crate::http::Http>,
     pub(crate) control: Control,
     pub(crate) thread: Option<JoinHandle<()>>,
 }
@@ -39,6 +44,21 @@ impl Broker {
     /// The service URL to give to clients, such as `pulsar://127.0.0.1:40123`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The `pulsar+ssl://` URL, if the broker listens for TLS.
+    pub fn tls_url(&self) -> Option<&str> {
+        self.tls_url.as_deref()
+    }
+
+    /// The `http://` URL of lookups and admin routes, if they are served. They go on during a [`stop`](Self::stop).
+    pub fn http_url(&self) -> Option<&str> {
+        self.http_url.as_deref()
+    }
+
+    /// The `http://` URL of the metrics port, without the page's path, if metrics are served.
+    pub fn metrics_url(&self) -> Option<&str> {
+        self.metrics_url.as_deref()
     }
 
     /// The address of the plain listener.
@@ -78,6 +98,11 @@ impl Broker {
     /// While stalled, the broker neither reads nor writes, on old connections or new ones.
     pub fn stall(&self, stalled: bool) {
         self.run(move |server| server.stall(stalled));
+    }
+
+    /// Makes the broker slow: after it has read from its clients, it waits for `delay` before it reads again.
+    pub fn slow_down(&self, delay: Duration) {
+        self.run(move |server| server.delay = delay);
     }
 
     /// Makes the next command of a kind fail with `code`. Calls queue up, and each fails one command.
@@ -213,7 +238,12 @@ impl Broker {
 
     /// Counts over the whole broker.
     pub fn totals(&self) -> Totals {
-        self.run(|server| server.engine.totals())
+        self.run(|server| server.totals())
+    }
+
+    /// What each of the policy's bindings has done.
+    pub fn functions(&self) -> Vec<FunctionStats> {
+        self.run(|server| server.functions.clone())
     }
 
     #[track_caller]
@@ -233,6 +263,8 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        #[cfg(feature = "http")]
+        drop(self.http.take());
         self.control.post(Server::shut_down);
         if let Some(thread) = self.thread.take() {
             _ = thread.join();

@@ -1,23 +1,35 @@
 //! Settings for a broker that is not the default one.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Broker;
-use crate::engine::Engine;
-use crate::server::listener::Listener;
-use crate::server::{Clock, Server, Timeouts};
+use crate::Policy;
+use crate::server::Timeouts;
 use crate::settings::Settings;
-use crate::store::MemoryStore;
 
-/// Settings for a [`Broker`]. The defaults are those of a standalone Apache Pulsar with transactions on.
+/// Settings for a [`Broker`](crate::Broker). The defaults are those of a standalone Apache Pulsar with transactions on.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
     pub(crate) settings: Settings,
-    address: Option<SocketAddr>,
-    timeouts: Timeouts,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) optional: Optional,
+}
+
+/// What only some features can set.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "each is read by its feature"))]
+pub(crate) struct Optional {
+    pub(crate) database: Option<PathBuf>,
+    pub(crate) max_database_size: Option<u64>,
+    /// An address, a certificate chain and a key.
+    pub(crate) tls: Option<(SocketAddr, PathBuf, PathBuf)>,
+    pub(crate) function_workers: Option<usize>,
+    pub(crate) http_address: Option<SocketAddr>,
+    #[cfg(feature = "http")]
+    pub(crate) metrics: Option<crate::Metrics>,
 }
 
 impl Builder {
@@ -167,16 +179,71 @@ impl Builder {
         self
     }
 
-    /// Starts the broker. It takes connections from the moment this returns.
-    pub fn start(self) -> io::Result<Broker> {
-        let listener = self.address.map(Listener::bind).transpose()?;
-        let address = listener.as_ref().map(|listener| listener.address);
-        let clock = Clock::new();
-        let engine =
-            Engine::open(self.settings, Box::new(MemoryStore::default()), clock.now()).map_err(io::Error::other)?;
-        let (server, control) = Server::new(engine, clock, [listener, None], self.timeouts)?;
-        let url = address.map(|address| url("pulsar", address)).unwrap_or_default();
-        Ok(Broker { url, address, control, thread: Some(server.spawn()?) })
+    /// Rights, retention and function bindings.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.settings.policy = policy;
+        self
+    }
+
+    /// Keeps the data in this SQLite file, which is created if it is not there. A receipt then means "synced to disk".
+    ///
+    /// A file that another broker has open, that a newer one wrote, or that is another program's, is left untouched,
+    /// and [`start`](Self::start) fails.
+    #[cfg(feature = "sqlite")]
+    pub fn database(mut self, path: impl Into<PathBuf>) -> Self {
+        self.optional.database = Some(path.into());
+        self
+    }
+
+    /// Refuses sends, as on a full disk, while the data takes this many bytes. The file's log adds up to 32 MiB.
+    #[cfg(feature = "sqlite")]
+    pub fn max_database_size(mut self, bytes: Option<u64>) -> Self {
+        self.optional.max_database_size = bytes;
+        self
+    }
+
+    /// Listens for TLS too, with the certificate chain and the private key in these PEM files.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, address: SocketAddr, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.optional.tls = Some((address, certificate.into(), key.into()));
+        self
+    }
+
+    /// The TLS URL that lookups answer with.
+    #[cfg(feature = "tls")]
+    pub fn advertised_tls_url(mut self, url: impl Into<String>) -> Self {
+        self.settings.advertised_tls_url = Some(url.into());
+        self
+    }
+
+    /// Checks tokens against this HS256 secret. A bad token fails the handshake, and an expired one is challenged.
+    ///
+    /// Only a strict [`policy`](Self::policy) keeps out clients that bring no token.
+    #[cfg(feature = "tokens")]
+    pub fn token_secret(mut self, secret: impl Into<Vec<u8>>) -> Self {
+        self.settings.authenticator = Some(std::sync::Arc::new(crate::tokens::Secret(secret.into())));
+        self
+    }
+
+    /// How many threads run functions; 4 by default. None is started if the policy has no bindings.
+    #[cfg(feature = "functions")]
+    pub fn function_workers(mut self, count: usize) -> Self {
+        self.optional.function_workers = Some(count);
+        self
+    }
+
+    /// Serves lookups and the admin routes over HTTP. Port 0 picks a free one.
+    #[cfg(feature = "http")]
+    pub fn http_address(mut self, address: impl Into<Option<SocketAddr>>) -> Self {
+        self.optional.http_address = address.into();
+        self
+    }
+
+    /// Serves Prometheus metrics, on a port of their own.
+    #[cfg(feature = "http")]
+    pub fn metrics(mut self, metrics: impl Into<Option<crate::Metrics>>) -> Self {
+        self.optional.metrics = metrics.into();
+        self
     }
 }
 
@@ -186,14 +253,7 @@ impl Default for Builder {
             settings: Settings::default(),
             address: Some((Ipv4Addr::LOCALHOST, 0).into()),
             timeouts: Timeouts::default(),
+            optional: Optional::default(),
         }
     }
-}
-
-/// A URL by which this machine reaches a listener.
-fn url(scheme: &str, mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    format!("{scheme}://{address}")
 }

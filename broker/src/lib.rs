@@ -17,31 +17,61 @@
 //! assert!(broker.stored("orders").is_empty());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Features
+//!
+//! Without any, the broker keeps its data in memory and needs no async runtime and no C library but Zstandard.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` | `Builder::database`: the data in one file, synced before each receipt |
+//! | `policy` | `Policy` from a file: rights, retention and bindings |
+//! | `functions` | The Lua functions that a policy binds to topics |
+//! | `tokens` | `Builder::token_secret` and `sign_token` |
+//! | `tls` | `Builder::tls` |
+//! | `http` | `Builder::http_address` for lookups and admin routes, and `Builder::metrics` |
+//! | `full` | All of them |
 
 #![forbid(unsafe_code)]
 
 mod broker;
 mod builder;
-#[allow(dead_code, reason = "some of it serves only optional features")]
+#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "parts of it serve optional features"))]
 mod engine;
 mod error;
+#[cfg(feature = "functions")]
+mod functions;
+#[cfg(feature = "http")]
+mod http;
 #[doc(hidden)]
 pub mod internal;
-#[allow(dead_code, reason = "some of it serves only optional features")]
+mod latency;
+#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "parts of it serve optional features"))]
 mod policy;
 mod server;
 mod settings;
+mod start;
 mod stats;
 mod store;
 mod stored;
+#[cfg(feature = "tokens")]
+mod tokens;
 
 pub use broker::Broker;
 pub use builder::Builder;
 pub use engine::CommandKind;
 pub use error::Error;
 pub use geminga_proto::{ErrorCode, MessageId};
+#[cfg(feature = "http")]
+pub use http::Metrics;
+pub use latency::Latency;
 pub use policy::Policy;
+#[cfg(feature = "policy")]
+pub use policy::{PolicyError, parse_duration};
 pub use stats::{
-    AccessMode, ConnectionStats, ConsumerStats, ProducerStats, SubscriptionStats, SubscriptionType, TopicStats, Totals,
+    AccessMode, ConnectionStats, ConsumerStats, FunctionStats, ProducerStats, Rate, SubscriptionStats,
+    SubscriptionType, TopicStats, Totals,
 };
 pub use stored::StoredMessage;
+#[cfg(feature = "tokens")]
+pub use tokens::sign_token;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::Latency;
+
 /// A topic at one moment. For a partitioned topic the figures are sums, and the lists are joined.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TopicStats {
     /// The full name.
@@ -19,6 +21,8 @@ pub struct TopicStats {
     pub messages_in: u64,
     /// Bytes ever stored.
     pub bytes_in: u64,
+    /// How fast messages come in.
+    pub rate_in: Rate,
     /// Whether it takes no more messages.
     pub terminated: bool,
     /// The attached producers, without those that wait for exclusive access.
@@ -40,12 +44,23 @@ impl TopicStats {
         self.subscriptions.iter().flat_map(|subscription| &subscription.consumers)
     }
 
+    /// The sum of its subscriptions' [backlogs](SubscriptionStats::backlog).
+    pub fn backlog(&self) -> u64 {
+        self.subscriptions.iter().map(|subscription| subscription.backlog).sum()
+    }
+
+    /// The sum of what its consumers hold [unacknowledged](ConsumerStats::unacked).
+    pub fn unacked(&self) -> u64 {
+        self.consumers().map(|consumer| consumer.unacked).sum()
+    }
+
     pub(crate) fn absorb(&mut self, partition: Self) {
         self.entries += partition.entries;
         self.messages += partition.messages;
         self.bytes += partition.bytes;
         self.messages_in += partition.messages_in;
         self.bytes_in += partition.bytes_in;
+        self.rate_in.absorb(partition.rate_in);
         self.terminated |= partition.terminated;
         self.producers.extend(partition.producers);
         self.waiting_producers += partition.waiting_producers;
@@ -59,10 +74,28 @@ impl TopicStats {
                     ours.delayed += theirs.delayed;
                     ours.messages_out += theirs.messages_out;
                     ours.bytes_out += theirs.bytes_out;
+                    ours.rate_out.absorb(theirs.rate_out);
                     ours.consumers.extend(theirs.consumers);
                 }
             }
         }
+    }
+}
+
+/// Traffic per second, between the last two runs of maintenance.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Rate {
+    /// Messages per second.
+    pub messages: f64,
+    /// Bytes per second.
+    pub bytes: f64,
+}
+
+impl Rate {
+    fn absorb(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
     }
 }
 
@@ -89,7 +122,7 @@ pub struct ProducerStats {
 }
 
 /// A subscription.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SubscriptionStats {
     /// Its name.
@@ -108,6 +141,8 @@ pub struct SubscriptionStats {
     pub messages_out: u64,
     /// Bytes delivered since the broker started.
     pub bytes_out: u64,
+    /// How fast messages are delivered.
+    pub rate_out: Rate,
     /// Its free labels.
     pub properties: BTreeMap<String, String>,
     /// Its consumers, in the order they came.
@@ -194,6 +229,32 @@ pub struct Totals {
     pub duplicates: u64,
     /// Commits that the store refused.
     pub store_failures: u64,
+    /// Commits made.
+    pub commits: u64,
+    /// How long commits took, their sync included.
+    pub commit_latency: Latency,
+    /// For each entry, the time from the start of the turn that read it to the writing of its receipt.
+    pub publish_latency: Latency,
+}
+
+/// What one binding's function has done since the broker started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FunctionStats {
+    /// The function's id.
+    pub function: String,
+    /// The topic that it reads.
+    pub source: String,
+    /// The topic that it writes.
+    pub target: String,
+    /// Messages that it wrote.
+    pub written: u64,
+    /// Messages for which it returned `nil`.
+    pub filtered: u64,
+    /// Messages that it failed on, or that could not be opened for it. They are skipped.
+    pub failed: u64,
+    /// How long its calls took.
+    pub latency: Latency,
 }
 
 /// How a subscription divides messages among its consumers.

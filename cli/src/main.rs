@@ -21,7 +21,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
+    match Cli::parse_from(broker::with_two_dashes(std::env::args_os())).command {
         Command::Broker(args) => broker::run(*args),
     }
 }

@@ -265,12 +265,18 @@ impl Engine {
         Ok(topic)
     }
 
-    /// Applies `edit` to a topic's properties, and returns them.
+    pub(crate) fn properties(&self, name: &TopicName) -> Result<&BTreeMap<String, String>, Error> {
+        match self.partitioned.get(name.as_str()) {
+            Some(partitioned) => Ok(&partitioned.properties),
+            None => Ok(&self.topics[&self.resolve(name)?[0]].properties),
+        }
+    }
+
     pub(crate) fn edit_properties(
         &mut self,
         name: &TopicName,
         edit: impl FnOnce(&mut BTreeMap<String, String>),
-    ) -> Result<BTreeMap<String, String>, Error> {
+    ) -> Result<(), Error> {
         let ids = self.resolve(name)?;
         self.change(|engine| {
             let (key, properties) = match engine.partitioned.get_mut(name.as_str()) {
@@ -282,7 +288,7 @@ impl Engine {
             if *properties != before {
                 engine.journal.touch(key);
             }
-            Ok(properties.clone())
+            Ok(())
         })
     }
 

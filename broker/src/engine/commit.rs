@@ -18,6 +18,7 @@ use crate::store::{Commit, Key, LogId, StoreError, TxnId};
 pub(super) struct Journal {
     appends: Vec<Append>,
     bytes: usize,
+    sends: u32,
     trims: Vec<(LogId, u64)>,
     /// Records whose stored value is out of date.
     dirty: BTreeSet<Key>,
@@ -82,6 +83,7 @@ impl Journal {
 
     pub(super) fn reply(&mut self, reply: Reply) {
         self.bytes += mem::size_of::<Reply>();
+        self.sends += u32::from(matches!(reply, Reply::Receipt { .. }));
         self.replies.push(reply);
     }
 
@@ -104,9 +106,9 @@ impl Engine {
         self.failing_commits = count;
     }
 
-    /// Whether a client waits for the next commit.
-    pub(crate) fn commit_is_awaited(&self) -> bool {
-        !self.journal.replies.is_empty()
+    /// How many sends wait for the next commit, and how many commits have been made.
+    pub(crate) fn commit_progress(&self) -> (u32, u64) {
+        (self.journal.sends, self.totals.commits)
     }
 
     /// Gives the plain answer to a request after the next commit, behind every earlier receipt.
@@ -147,7 +149,7 @@ impl Engine {
     pub(crate) fn try_commit(&mut self) -> Result<(), StoreError> {
         let mut appends = mem::take(&mut self.journal.appends);
         let replies = mem::take(&mut self.journal.replies);
-        self.journal.bytes = 0;
+        (self.journal.bytes, self.journal.sends) = (0, 0);
         appends.retain(|append| self.topics.contains_key(&append.topic) || is_from_producer(append));
 
         let everything = self.write(&mut appends);
@@ -249,6 +251,7 @@ impl Engine {
             self.journal.lazy_until = Some(self.now.steady);
             return outcome;
         }
+        self.totals.commits += u64::from(!commit.is_empty());
         if !commit.trims.is_empty() {
             self.timers.set_tick(self.now.steady, Tick::Tidy);
         }

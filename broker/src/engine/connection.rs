@@ -273,17 +273,17 @@ impl Engine {
 
     pub(super) fn keep_alive(&mut self, id: ConnId) {
         let Some(conn) = self.conns.get(id) else { return };
-        if conn.phase == Phase::Handshake {
+        if conn.phase == Phase::Handshake && !self.frozen {
             return self.close_for_fault(id, "the handshake was not finished in time");
         }
-        if conn.pinged {
+        if conn.pinged && !self.frozen {
             return self.close_for_fault(id, "the client did not answer a ping");
         }
         conn.keep_alive_at = after(self.now.steady, self.settings.keep_alive);
         self.timers.set_tick(conn.keep_alive_at, Tick::KeepAlive(id));
         conn.parser.shrink();
         conn.closed_producers.retain(|_, until| *until > self.now.calendar);
-        if conn.protocol_version >= 1 {
+        if conn.protocol_version >= 1 && !self.frozen {
             conn.pinged = true;
             self.conns.send(id, Command::Ping);
         }

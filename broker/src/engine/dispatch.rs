@@ -24,7 +24,7 @@ impl Engine {
         self.runnable.extend(topic.subscriptions.iter().filter(served).map(|(name, _)| (id, name.clone())));
     }
 
-    pub(super) fn dispatch(&mut self) {
+    pub(crate) fn dispatch(&mut self) {
         for (id, name) in std::mem::take(&mut self.runnable) {
             let outcome =
                 if name.starts_with(functions::PREFIX) { self.feed_function(id, &name) } else { self.serve(id, &name) };

@@ -10,6 +10,7 @@ use geminga_proto::TopicName;
 use geminga_proto::internal::hash;
 
 use super::commit::{Append, Origin};
+use super::entry::UNPACK_LIMIT;
 use super::timers::Tick;
 use super::{Engine, Entry, topic};
 use crate::policy::Binding;
@@ -141,8 +142,13 @@ impl Engine {
                         flow.chunks.remove(&stale).into_iter().flatten().for_each(|offset| sub.ack(offset));
                     }
                     if chunk.last {
-                        let earlier = flow.chunks.get(&chunk.message).into_iter().flatten().map(|&offset| read(offset));
-                        let mut chunks = earlier.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
+                        let (mut chunks, mut bytes) = (Vec::new(), 0);
+                        for &earlier in flow.chunks.get(&chunk.message).into_iter().flatten() {
+                            let Some(chunk) = read(earlier)? else { continue };
+                            bytes += chunk.data.len();
+                            // A message that is too large to hold is handed out incomplete, and fails.
+                            if bytes <= UNPACK_LIMIT { chunks.push(chunk) } else { sub.ack(earlier) }
+                        }
                         chunks.push(entry);
                         flow.chunks.remove(&chunk.message);
                         flow.push(chunks);

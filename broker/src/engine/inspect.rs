@@ -67,6 +67,7 @@ impl Engine {
             delayed: sub.shared.delayed.len() as u64,
             messages_out: sub.messages_out,
             bytes_out: sub.bytes_out,
+            rate_out: sub.meter.rate,
             properties: sub.properties.clone(),
             consumers: sub
                 .consumers
@@ -95,6 +96,7 @@ impl Engine {
             bytes: log.bytes.saturating_sub(bytes_gone),
             messages_in: log.messages,
             bytes_in: log.bytes,
+            rate_in: topic.meter.rate,
             terminated: topic.terminated,
             producers: producers.collect(),
             waiting_producers: topic.waiting.len(),

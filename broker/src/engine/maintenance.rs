@@ -11,6 +11,7 @@ impl Engine {
     pub(crate) fn maintain(&mut self) {
         self.commit();
         for id in self.topics.keys().copied().collect::<Vec<_>>() {
+            self.sample_rates(id);
             self.expire_subscriptions(id);
             self.expire_sequences(id);
             let outcome =
@@ -19,6 +20,13 @@ impl Engine {
                 tracing::error!(%error, topic = self.topics[&id].name.as_str(), "maintenance failed");
             }
         }
+    }
+
+    fn sample_rates(&mut self, id: LogId) {
+        let now = self.now.steady;
+        let topic = self.topic_mut(id);
+        topic.meter.sample(now, topic.log.messages, topic.log.bytes);
+        topic.subscriptions.values_mut().for_each(|sub| sub.meter.sample(now, sub.messages_out, sub.bytes_out));
     }
 
     fn expire_subscriptions(&mut self, id: LogId) {

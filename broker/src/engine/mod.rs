@@ -24,6 +24,7 @@ pub(crate) mod inspect;
 mod key_ring;
 mod log;
 mod maintenance;
+mod meter;
 pub(crate) mod namespaces;
 mod nodes;
 mod outbox;
@@ -42,10 +43,14 @@ use std::sync::Arc;
 pub use commands::CommandKind;
 pub use connection::ConnId;
 pub(crate) use connection::Peer;
+#[cfg(feature = "functions")]
+pub(crate) use entry::UNPACK_LIMIT;
 pub(crate) use entry::{Entry, Unpacked};
 use geminga_proto::ErrorCode;
 pub use nodes::Features;
 pub(crate) use timers::{Now, millis};
+#[cfg(feature = "http")]
+pub(crate) use transactions::is_coordinator_topic;
 
 use self::timers::{Alarm, Tick, Timers};
 use crate::settings::Settings;
@@ -78,6 +83,8 @@ pub(crate) struct Engine {
     injected: BTreeMap<CommandKind, VecDeque<ErrorCode>>,
     /// How many more commits a test wants to fail.
     failing_commits: u32,
+    /// The driver moves no bytes for now, so silence is not a client's fault.
+    pub(crate) frozen: bool,
 }
 
 impl Engine {
@@ -105,6 +112,7 @@ impl Engine {
             flows: functions::Flows::default(),
             injected: BTreeMap::new(),
             failing_commits: 0,
+            frozen: false,
         };
         engine.load()?;
         Ok(engine)
@@ -140,6 +148,7 @@ impl Engine {
             self.bind_functions(id);
         }
         self.timers.set_tick(timers::after(self.now.steady, self.settings.maintenance_interval), Tick::Maintenance);
+        self.timers.set_tick(self.now.steady + 1000, Tick::Tidy);
         if self.settings.ack_timeout.is_some() {
             self.timers.set_tick(self.now.steady, Tick::AckTimeouts);
         }
@@ -160,9 +169,14 @@ impl Engine {
 
     /// Fires due timers, commits what is waiting, and delivers what can be delivered.
     pub(crate) fn settle(&mut self) {
+        self.store_what_is_due();
+        self.dispatch();
+    }
+
+    /// The first half of [`Self::settle`]. A driver may write the receipts before it asks for the deliveries.
+    pub(crate) fn store_what_is_due(&mut self) {
         self.fire_timers();
         self.commit_if_due();
-        self.dispatch();
     }
 
     /// The steady time at which [`Self::settle`] has work to do.

@@ -70,5 +70,6 @@ impl Outbox {
     }
 }
 
-const COPY_BELOW: usize = 4096;
+/// Smaller entries are copied, so that they do not keep the segment that they were read with alive.
+const COPY_BELOW: usize = 32 * 1024;
 const SEAL_AT: usize = 56 * 1024;

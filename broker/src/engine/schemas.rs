@@ -157,16 +157,9 @@ impl Shape {
         }
         let property =
             |key: &str| schema.properties.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
-        let mut rest = schema.schema_data.clone();
-        let mut part = |key: &str| {
-            let length = rest.first_chunk().map(|bytes| i32::from_be_bytes(*bytes).max(0) as usize);
-            let length = length.filter(|length| *length <= rest.len() - 4).ok_or("Invalid key-value schema data")?;
-            Self::plain(
-                type_named(property(key).unwrap_or_default()).unwrap_or(Type::None),
-                rest.split_to(4 + length).slice(4..),
-            )
-        };
-        let parts = [part("key.schema.type")?, part("value.schema.type")?];
+        let [key, value] = pair_parts(&schema.schema_data).ok_or("Invalid key-value schema data")?;
+        let part = |name, data| Self::plain(property(name).and_then(type_named).unwrap_or(Type::None), data);
+        let parts = [part("key.schema.type", key)?, part("value.schema.type", value)?];
         Ok(Self::Pair(parts.into(), property("kv.encoding.type").unwrap_or("INLINE").into()))
     }
 
@@ -215,6 +208,16 @@ impl Shape {
             _ => Ok(()),
         }
     }
+}
+
+/// The two definitions inside a key-value schema.
+pub(crate) fn pair_parts(data: &Bytes) -> Option<[Bytes; 2]> {
+    let mut rest = data.clone();
+    let mut part = || {
+        let length = i32::from_be_bytes(*rest.first_chunk()?).max(0) as usize;
+        (length <= rest.len() - 4).then(|| rest.split_to(4 + length).slice(4..))
+    };
+    Some([part()?, part()?])
 }
 
 pub(crate) fn type_name(kind: Type) -> &'static str {

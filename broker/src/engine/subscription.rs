@@ -6,6 +6,7 @@ use super::ack_set::AckSet;
 use super::connection::Handle;
 use super::cursor::Cursor;
 use super::key_ring::KeyRing;
+use super::meter::Meter;
 use crate::stats::SubscriptionType;
 use crate::store::TxnId;
 
@@ -33,6 +34,7 @@ pub(super) struct Subscription {
     pub(super) waiting_since: Option<(u64, u64)>,
     pub(super) messages_out: u64,
     pub(super) bytes_out: u64,
+    pub(super) meter: Meter,
 }
 
 /// What only Shared and Key_Shared dispatch needs. It is forgotten when the last consumer leaves.

@@ -9,6 +9,7 @@ use geminga_proto::{ErrorCode, TopicName};
 use super::Entry;
 use super::connection::Handle;
 use super::log::Log;
+use super::meter::Meter;
 use super::subscription::Subscription;
 use crate::stats::AccessMode;
 use crate::store::{LogId, Store, StoreError, TxnId};
@@ -34,6 +35,7 @@ pub(super) struct Topic {
     pub(super) waiting: VecDeque<(Producer, u64)>,
     /// The code that producers get while the backlog is over its quota.
     pub(super) blocked: Option<ErrorCode>,
+    pub(super) meter: Meter,
 }
 
 #[derive(Debug)]
@@ -72,6 +74,7 @@ impl Topic {
             producers: Vec::new(),
             waiting: VecDeque::new(),
             blocked: None,
+            meter: Meter::default(),
         }
     }
 

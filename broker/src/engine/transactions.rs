@@ -174,7 +174,7 @@ fn not_found<T>(id: TxnId) -> Result<T, Refusal> {
     refuse(ErrorCode::TransactionNotFound, format!("The transaction with this txdID `{id}` is not found"))
 }
 
-pub(super) fn is_coordinator_topic(name: &TopicName) -> bool {
+pub(crate) fn is_coordinator_topic(name: &TopicName) -> bool {
     name.as_str().starts_with(COORDINATOR_TOPIC) && name.base().as_str() == COORDINATOR_TOPIC
 }
 

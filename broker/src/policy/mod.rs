@@ -1,12 +1,23 @@
 //! Rights, retention and function bindings.
 
-use std::collections::BTreeMap;
+#[cfg(feature = "policy")]
+mod duration;
+#[cfg(feature = "policy")]
+mod file;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "policy")]
+pub use duration::parse_duration;
+#[cfg(feature = "policy")]
+pub use file::PolicyError;
 use geminga_proto::TopicName;
 
 /// Rights, retention and function bindings. The default allows everything and keeps everything.
+///
+/// With the feature `policy` it is read from HCL, by `Policy::from_file` or [`str::parse`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub(crate) security: Option<Security>,
@@ -26,6 +37,17 @@ impl Policy {
             return None;
         }
         self.namespaces.get(&format!("{}persistent://{namespace}", if persistent { "" } else { "non-" }))
+    }
+
+    /// Whether what a binding writes can come back to its source, through other bindings or at once.
+    pub(crate) fn leads_back(&self, binding: &Binding) -> bool {
+        let (mut seen, mut open) = (BTreeSet::new(), vec![binding.target.base()]);
+        while let Some(topic) = open.pop() {
+            if seen.insert(topic.clone()) {
+                open.extend(self.bindings.iter().filter(|it| it.source.base() == topic).map(|it| it.target.base()));
+            }
+        }
+        seen.contains(&binding.source.base())
     }
 
     pub(crate) fn is_strict(&self) -> bool {
@@ -74,6 +96,8 @@ pub(crate) struct NamespaceRules {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Function {
     pub(crate) path: PathBuf,
+    /// Where the policy names the script.
+    pub(crate) origin: String,
     pub(crate) max_runtime: Option<Duration>,
     pub(crate) max_memory: Option<usize>,
 }

@@ -13,14 +13,15 @@ pub(crate) struct Listener {
 }
 
 enum State {
-    /// Bound but not listening: dials are refused, and no other socket is given the port.
+    /// Not served. After [`Listener::park`] it is only bound: dials are refused, and nobody else is given the port.
     Parked(Option<Socket>),
     Listening(TcpListener),
 }
 
 impl Listener {
     pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = bound(address)?;
+        // Clients that come while the store is opened wait in the socket's queue.
+        let socket = listening(bound(address)?, address)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
         Ok(Self { address, state: State::Parked(Some(socket)) })
     }
@@ -28,8 +29,7 @@ impl Listener {
     pub(super) fn listen(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         let State::Parked(socket) = &mut self.state else { return Ok(()) };
         let socket = socket.take().map_or_else(|| bound(self.address), Ok)?;
-        socket.listen(4096).map_err(|error| cannot_listen(self.address, &error))?;
-        let mut listener = TcpListener::from_std(socket.into());
+        let mut listener = TcpListener::from_std(listening(socket, self.address)?.into());
         registry.register(&mut listener, token, Interest::READABLE)?;
         self.state = State::Listening(listener);
         Ok(())
@@ -63,6 +63,10 @@ pub(crate) fn bound(address: SocketAddr) -> io::Result<Socket> {
         Ok(socket)
     };
     bind().map_err(|error| cannot_listen(address, &error))
+}
+
+pub(crate) fn listening(socket: Socket, address: SocketAddr) -> io::Result<Socket> {
+    socket.listen(4096).map(|()| socket).map_err(|error| cannot_listen(address, &error))
 }
 
 fn cannot_listen(address: SocketAddr, error: &io::Error) -> io::Error {

@@ -3,22 +3,31 @@
 //! Each turn reads what has come, lets the engine commit all of it at once, and writes the replies. While a commit
 //! waits for the disk the next one gathers in the sockets, so commits grow with the load and need no timer.
 
+mod clock;
+mod control;
 mod link;
 pub(crate) mod listener;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use mio::{Events, Interest, Poll, Token, Waker};
 
+pub(crate) use self::clock::Clock;
+use self::control::Call;
+pub(crate) use self::control::Control;
 use self::link::Link;
 use self::listener::Listener;
-use crate::Error;
-use crate::engine::{ConnId, Engine, Now, Peer, millis};
+pub(crate) use self::tls::Acceptor;
+use crate::engine::functions::Job;
+use crate::engine::{ConnId, Engine, Peer, millis};
+use crate::{Error, FunctionStats, Latency, Totals};
 
 pub(crate) struct Server {
     pub(crate) engine: Engine,
@@ -27,6 +36,7 @@ pub(crate) struct Server {
     calls: mpsc::Receiver<Call>,
     /// The plain listener and the TLS one, whose tokens are their indexes.
     listeners: [Option<Listener>; 2],
+    tls: Option<Acceptor>,
     /// When to accept again, after the process ran out of descriptors.
     accept_at: Option<u64>,
     links: BTreeMap<ConnId, Link>,
@@ -38,7 +48,17 @@ pub(crate) struct Server {
     /// Whether the last turn left calls in the queue.
     more_calls: bool,
     stalled: bool,
+    /// How long to rest after each turn that read something, and the steady time at which the present rest ends.
+    pub(crate) delay: Duration,
+    rest_until: u64,
     running: bool,
+    /// Where the workers that run functions take their jobs from.
+    pub(crate) jobs: Option<mpsc::Sender<Job>>,
+    /// By binding.
+    pub(crate) functions: Vec<FunctionStats>,
+    turn_started: Instant,
+    commit_latency: Latency,
+    publish_latency: Latency,
 }
 
 /// How long a client may pause in the middle of a frame, and how long it may take nothing of what waits for it.
@@ -48,54 +68,31 @@ pub(crate) struct Timeouts {
     pub(crate) write: Option<Duration>,
 }
 
-type Call = Box<dyn FnOnce(&mut Server) + Send>;
-
-/// Runs calls on the server's thread.
-#[derive(Clone, Debug)]
-pub(crate) struct Control {
-    calls: mpsc::Sender<Call>,
-    waker: Arc<Waker>,
-}
-
-impl Control {
-    /// Queues a call without waiting for it.
-    pub(crate) fn post(&self, call: impl FnOnce(&mut Server) + Send + 'static) {
-        if self.calls.send(Box::new(call)).is_ok() {
-            _ = self.waker.wake();
-        }
-    }
-
-    pub(crate) fn call<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&mut Server) -> T + Send + 'static,
-    ) -> Result<T, Error> {
-        let (reply, answer) = mpsc::sync_channel(1);
-        self.post(move |server| {
-            let outcome = call(server);
-            // The caller may rely on its clients having been told.
-            server.settle();
-            _ = reply.send(outcome);
-        });
-        answer.recv().map_err(|_| Error::ShutDown)
-    }
-}
-
 impl Server {
     pub(crate) fn new(
         engine: Engine,
         clock: Clock,
         listeners: [Option<Listener>; 2],
+        tls: Option<Acceptor>,
         timeouts: Timeouts,
     ) -> io::Result<(Self, Control)> {
         let poll = Poll::new()?;
         let (sender, calls) = mpsc::channel();
         let control = Control { calls: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
+        let functions = engine.settings().policy.bindings.iter().map(|binding| FunctionStats {
+            function: binding.function.clone(),
+            source: binding.source.to_string(),
+            target: binding.target.to_string(),
+            ..FunctionStats::default()
+        });
+        let functions = functions.collect();
         let mut server = Self {
             engine,
             clock,
             poll,
             calls,
             listeners,
+            tls,
             accept_at: None,
             links: BTreeMap::new(),
             to_read: VecDeque::new(),
@@ -104,7 +101,14 @@ impl Server {
             sweep_at: 0,
             more_calls: false,
             stalled: false,
+            delay: Duration::ZERO,
+            rest_until: 0,
             running: true,
+            jobs: None,
+            functions,
+            turn_started: Instant::now(),
+            commit_latency: Latency::default(),
+            publish_latency: Latency::default(),
         };
         server.listen()?;
         Ok((server, control))
@@ -127,6 +131,7 @@ impl Server {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,
         }
+        self.turn_started = Instant::now();
         let now = self.tick();
         for event in events.iter() {
             match event.token() {
@@ -169,11 +174,13 @@ impl Server {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        if self.more_calls || (!self.stalled && (!self.to_read.is_empty() || !self.to_write.is_empty())) {
+        if self.more_calls {
             return Some(Duration::ZERO);
         }
         let sweep = self.sweep_interval().filter(|_| !self.links.is_empty()).map(|_| self.sweep_at);
-        let due = [self.engine.poll_timeout(), sweep, self.accept_at].into_iter().flatten().min()?;
+        let read = (!self.stalled && !self.to_read.is_empty()).then_some(self.rest_until);
+        let write = (!self.stalled && !self.to_write.is_empty()).then_some(0);
+        let due = [self.engine.poll_timeout(), sweep, self.accept_at, read, write].into_iter().flatten().min()?;
         Some(Duration::from_millis(due.saturating_sub(self.clock.now().steady)))
     }
 
@@ -192,21 +199,18 @@ impl Server {
             let Ok(local) = socket.local_addr().and_then(|local| socket.set_nodelay(true).map(|()| local)) else {
                 continue;
             };
-            let url = |index: usize, scheme: &str| {
-                let listening = self.listeners[index].as_ref()?.address;
-                let ip = if listening.ip().is_unspecified() { local.ip().to_canonical() } else { listening.ip() };
-                Some(format!("{scheme}://{}", SocketAddr::new(ip, listening.port())))
-            };
+            let Ok(tls) = self.tls.as_ref().filter(|_| index == 1).map(Acceptor::accept).transpose() else { continue };
+            let (url, tls_url) = self.urls(local);
             let id = self.engine.accept(Peer {
                 node: 0,
                 address: SocketAddr::new(address.ip().to_canonical(), address.port()).to_string(),
                 tls: index == 1,
-                url: url(0, "pulsar"),
-                tls_url: url(1, "pulsar+ssl"),
+                url,
+                tls_url,
             });
             let token = Token(id.0 as usize + FIRST_LINK);
             match self.poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE) {
-                Ok(()) => _ = self.links.insert(id, Link::new(socket, now)),
+                Ok(()) => _ = self.links.insert(id, Link::new(socket, tls, now)),
                 Err(_) => self.engine.handle_closed(id),
             }
         }
@@ -214,6 +218,10 @@ impl Server {
 
     /// Reads from the links in turn, until none has more or there is enough for one commit.
     fn read_links(&mut self, now: u64) {
+        if now < self.rest_until || self.to_read.is_empty() {
+            return;
+        }
+        self.rest_until = now.saturating_add(millis(self.delay));
         let mut budget = READ_PER_TURN;
         while !self.stalled && budget > 0 && !self.engine.commit_is_full() {
             let Some(id) = self.to_read.pop_front() else { return };
@@ -226,7 +234,10 @@ impl Server {
                     budget = budget.saturating_sub(count.max(4096));
                     self.to_read.push_back(id);
                 }
-                Err(error) if error.kind() == ErrorKind::Interrupted => self.to_read.push_back(id),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {
+                    budget /= 2;
+                    self.to_read.push_back(id);
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     link.readable = false;
                     // TLS may have something of its own to say.
@@ -244,8 +255,50 @@ impl Server {
 
     /// Lets the engine commit and deliver, and writes what it has to say.
     pub(crate) fn settle(&mut self) {
-        self.engine.settle();
+        let (started, (sends, commits)) = (Instant::now(), self.engine.commit_progress());
+        self.engine.store_what_is_due();
+        if self.engine.commit_progress().1 > commits {
+            self.commit_latency.record(started.elapsed());
+        }
+        // Producers can go on while deliveries are prepared.
         self.write_links();
+        self.publish_latency.record_many(self.turn_started.elapsed(), sends);
+        self.engine.dispatch();
+        self.write_links();
+        while let Some(job) = self.engine.poll_job() {
+            _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
+        }
+    }
+
+    #[cfg(feature = "functions")]
+    pub(crate) fn finish_job(
+        &mut self,
+        job: Job,
+        done: usize,
+        outputs: Vec<crate::engine::Entry>,
+        work: &FunctionStats,
+    ) {
+        let stats = &mut self.functions[job.binding];
+        stats.written += work.written;
+        stats.filtered += work.filtered;
+        stats.failed += work.failed;
+        stats.latency.absorb(&work.latency);
+        self.engine.finish_job(job, done, outputs);
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        let (commit_latency, publish_latency) = (self.commit_latency.clone(), self.publish_latency.clone());
+        Totals { commit_latency, publish_latency, ..self.engine.totals() }
+    }
+
+    /// The plain and the TLS URL, for a client that reached this machine at `local`.
+    pub(crate) fn urls(&self, local: SocketAddr) -> (Option<String>, Option<String>) {
+        let url = |index: usize, scheme: &str| {
+            let listening = self.listeners[index].as_ref()?.address;
+            let ip = if listening.ip().is_unspecified() { local.ip().to_canonical() } else { listening.ip() };
+            Some(format!("{scheme}://{}", SocketAddr::new(ip, listening.port())))
+        };
+        (url(0, "pulsar"), url(1, "pulsar+ssl"))
     }
 
     fn write_links(&mut self) {
@@ -338,7 +391,7 @@ impl Server {
     }
 
     pub(crate) fn stall(&mut self, stalled: bool) {
-        self.stalled = stalled;
+        (self.stalled, self.engine.frozen) = (stalled, stalled);
     }
 
     pub(crate) fn advance_clock(&mut self, by: Duration) {
@@ -355,24 +408,6 @@ impl Server {
         self.write_links();
         self.cut_connections();
         self.running = false;
-    }
-}
-
-/// The machine's clocks, of which a test can move the calendar ahead.
-#[derive(Debug)]
-pub(crate) struct Clock {
-    started: Instant,
-    ahead: u64,
-}
-
-impl Clock {
-    pub(crate) fn new() -> Self {
-        Self { started: Instant::now(), ahead: 0 }
-    }
-
-    pub(crate) fn now(&self) -> Now {
-        let calendar = millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).saturating_add(self.ahead);
-        Now { steady: millis(self.started.elapsed()), calendar }
     }
 }
 

@@ -3,11 +3,19 @@
 //! A store holds *logs* of entries, which it reads back on demand, and small *records*, which the engine loads once.
 //! Every change arrives as one [`Commit`], so a store that syncs once per commit has group commit.
 
+#[cfg(feature = "sqlite")]
+mod database;
 mod memory;
+#[cfg(feature = "sqlite")]
+mod segment;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
 use std::fmt;
 
 pub(crate) use memory::MemoryStore;
+#[cfg(feature = "sqlite")]
+pub(crate) use sqlite::SqliteStore;
 
 use crate::engine::Entry;
 

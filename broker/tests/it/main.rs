@@ -1,9 +1,19 @@
-//! The broker through its socket and its controls.
+//! The broker through its socket and its controls. With `--features full`, its optional parts too.
 
 mod consuming;
 mod controls;
+#[cfg(feature = "sqlite")]
+mod durable;
+#[cfg(feature = "full")]
+mod functions;
+#[cfg(feature = "full")]
+mod http;
+#[cfg(feature = "policy")]
+mod policy;
 mod producing;
 mod schemas;
+#[cfg(feature = "full")]
+mod security;
 mod simulation;
 mod transactions;
 mod wire;

@@ -1,0 +1,131 @@
+//! Statistics and ids under the names that Apache Pulsar gives them.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::internal::direct::Position;
+use geminga_proto::internal::pb;
+use serde_json::{Map, Value, json};
+
+use super::api::Reply;
+use crate::engine::inspect::{Layout, timestamp};
+use crate::stats::{ConsumerStats, ProducerStats, SubscriptionStats, SubscriptionType, TopicStats};
+
+pub(super) fn topic(stats: &TopicStats) -> Value {
+    let subscriptions = &stats.subscriptions;
+    let (rate_out, throughput_out) =
+        subscriptions.iter().fold((0.0, 0.0), |(a, b), it| (a + it.rate_out.messages, b + it.rate_out.bytes));
+    json!({
+        "msgRateIn": stats.rate_in.messages,
+        "msgThroughputIn": stats.rate_in.bytes,
+        "msgRateOut": rate_out,
+        "msgThroughputOut": throughput_out,
+        "msgInCounter": stats.messages_in,
+        "bytesInCounter": stats.bytes_in,
+        "msgOutCounter": subscriptions.iter().map(|it| it.messages_out).sum::<u64>(),
+        "bytesOutCounter": subscriptions.iter().map(|it| it.bytes_out).sum::<u64>(),
+        "averageMsgSize": stats.bytes_in as f64 / stats.messages_in.max(1) as f64,
+        "storageSize": stats.bytes,
+        "backlogSize": subscriptions.iter().filter(|it| it.durable).map(|it| it.backlog_bytes).max().unwrap_or(0),
+        "waitingPublishers": stats.waiting_producers,
+        "publishers": stats.producers.iter().map(producer).collect::<Vec<_>>(),
+        "subscriptions": subscriptions.iter().map(|it| (it.name.clone(), subscription(it))).collect::<Map<_, _>>(),
+        "replication": {},
+    })
+}
+
+fn producer(stats: &ProducerStats) -> Value {
+    json!({
+        "producerId": stats.id as i64,
+        "producerName": stats.name,
+        "accessMode": format!("{:?}", stats.access_mode),
+        "address": format!("/{}", stats.address),
+        "connectedSince": timestamp(stats.since),
+        "clientVersion": stats.client_version,
+        "metadata": stats.metadata,
+    })
+}
+
+fn subscription(stats: &SubscriptionStats) -> Value {
+    let shared = stats.kind.is_shared();
+    let active = stats.consumers.iter().find(|it| it.active && !shared);
+    let mut value = json!({
+        "type": if stats.consumers.is_empty() && stats.kind == SubscriptionType::Exclusive && stats.messages_out == 0 {
+            "None".into()
+        } else {
+            stats.kind.to_string()
+        },
+        "isDurable": stats.durable,
+        "durable": stats.durable,
+        "msgRateOut": stats.rate_out.messages,
+        "msgThroughputOut": stats.rate_out.bytes,
+        "msgBacklog": stats.backlog,
+        "msgBacklogNoDelayed": stats.backlog.saturating_sub(stats.delayed),
+        "backlogSize": stats.backlog_bytes,
+        "msgDelayed": stats.delayed,
+        "msgOutCounter": stats.messages_out,
+        "bytesOutCounter": stats.bytes_out,
+        "unackedMessages": stats.consumers.iter().filter(|_| shared).map(|it| it.unacked).sum::<u64>(),
+        "subscriptionProperties": stats.properties,
+        "consumers": stats.consumers.iter().map(|it| consumer(it, shared)).collect::<Vec<_>>(),
+    });
+    if let Some(active) = active {
+        value["activeConsumerName"] = active.name.as_str().into();
+    }
+    value
+}
+
+fn consumer(stats: &ConsumerStats, shared: bool) -> Value {
+    json!({
+        "consumerName": stats.name,
+        "availablePermits": stats.permits,
+        // Apache Pulsar counts them only on the shared types.
+        "unackedMessages": if shared { stats.unacked } else { 0 },
+        "blockedConsumerOnUnackedMsgs": stats.blocked,
+        "msgOutCounter": stats.messages_out,
+        "bytesOutCounter": stats.bytes_out,
+        "address": format!("/{}", stats.address),
+        "connectedSince": timestamp(stats.since),
+        "clientVersion": stats.client_version,
+        "metadata": stats.metadata,
+    })
+}
+
+pub(super) fn internal(stats: &TopicStats, layout: &Layout) -> Value {
+    let text = |position: &Position| format!("{}:{}", position.ledger, position.entry);
+    let cursors = layout.cursors.iter().map(|(name, acked, read)| {
+        (name.clone(), json!({ "markDeletePosition": text(acked), "readPosition": text(read) }))
+    });
+    json!({
+        "entriesAddedCounter": layout.ledgers.iter().map(|(_, entries)| entries).sum::<u64>(),
+        "numberOfEntries": stats.entries,
+        "totalSize": stats.bytes,
+        "lastConfirmedEntry": text(&layout.last),
+        "state": if stats.terminated { "Terminated" } else { "LedgerOpened" },
+        "ledgers": layout.ledgers.iter().map(|(id, entries)| json!({ "ledgerId": id, "entries": entries })).collect::<Vec<_>>(),
+        "cursors": cursors.collect::<Map<_, _>>(),
+    })
+}
+
+pub(super) fn id(id: &pb::MessageIdData) -> Value {
+    let mut value =
+        json!({ "ledgerId": id.ledger_id as i64, "entryId": id.entry_id as i64, "partitionIndex": id.partition() });
+    if id.batch_index() >= 0 {
+        value["batchIndex"] = id.batch_index().into();
+    }
+    value
+}
+
+/// The position in an id object. Without one it is the latest.
+pub(super) fn position(value: &Value) -> Result<Position, Reply> {
+    match (value["ledgerId"].as_i64(), value["entryId"].as_i64()) {
+        (Some(ledger), Some(entry)) => Ok(Position { ledger, entry }),
+        _ if value.is_null() => Ok(Position { ledger: i64::MAX, entry: i64::MAX }),
+        _ => Err(Reply::error(400, "A message id has a ledgerId and an entryId")),
+    }
+}
+
+/// An object of strings. Null is an empty one.
+pub(super) fn strings(value: &Value) -> Result<BTreeMap<String, String>, Reply> {
+    let parsed = serde_json::from_value::<Option<_>>(value.clone());
+    parsed.map(Option::unwrap_or_default).map_err(|_| Reply::error(400, "Properties are an object of strings"))
+}

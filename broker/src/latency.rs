@@ -1,0 +1,58 @@
+//! A histogram of durations.
+
+use std::time::Duration;
+
+/// How long something took, counted in buckets that double from 16 µs to about 8 s.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Latency {
+    /// The last counts what is over every bound.
+    counts: [u64; BOUNDS + 1],
+    sum: Duration,
+}
+
+impl Latency {
+    /// How many were measured.
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// Their total.
+    pub fn sum(&self) -> Duration {
+        self.sum
+    }
+
+    /// Each bucket's upper bound and count, in rising order. The last bound is [`Duration::MAX`].
+    pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+        (0..BOUNDS).map(|index| Duration::from_micros(16 << index)).chain([Duration::MAX]).zip(self.counts)
+    }
+
+    /// A bound that this share of them, from 0 to 1, was within.
+    pub fn quantile(&self, share: f64) -> Option<Duration> {
+        let mut left = ((self.count() as f64 * share).ceil() as u64).max(1);
+        self.buckets().find_map(|(bound, count)| {
+            left = left.saturating_sub(count);
+            (left == 0).then_some(bound)
+        })
+    }
+
+    pub(crate) fn record(&mut self, took: Duration) {
+        self.record_many(took, 1);
+    }
+
+    pub(crate) fn record_many(&mut self, took: Duration, count: u32) {
+        if count == 0 {
+            return;
+        }
+        let index = self.buckets().position(|(bound, _)| took <= bound).unwrap_or(BOUNDS);
+        self.counts[index] += u64::from(count);
+        self.sum = self.sum.saturating_add(took.saturating_mul(count));
+    }
+
+    #[cfg(feature = "functions")]
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(ours, theirs)| *ours += theirs);
+        self.sum = self.sum.saturating_add(other.sum);
+    }
+}
+
+const BOUNDS: usize = 20;

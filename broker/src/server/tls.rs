@@ -1,0 +1,82 @@
+//! TLS on a socket that never blocks.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use mio::net::TcpStream;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection};
+
+/// A certificate chain and its key.
+#[derive(Clone)]
+pub(crate) struct Acceptor(Arc<ServerConfig>);
+
+impl Acceptor {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds anywhere with a C compiler")]
+    pub(crate) fn load(chain: &Path, key: &Path) -> io::Result<Self> {
+        let unreadable = |what: &str, path: &Path, error: &dyn std::fmt::Display| {
+            io::Error::new(
+                ErrorKind::InvalidInput,
+                format!("cannot read a PEM {what} from {}: {error}", path.display()),
+            )
+        };
+        let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let certificates = certificates.map_err(|error| unreadable("certificate", chain, &error))?;
+        if certificates.is_empty() {
+            return Err(unreadable("certificate", chain, &"there is none"));
+        }
+        let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("private key", key, &error))?;
+        let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));
+        let unusable =
+            |error| io::Error::other(format!("cannot use {} with {}: {error}", chain.display(), key.display()));
+        config.map(|config| Self(Arc::new(config))).map_err(unusable)
+    }
+
+    pub(super) fn accept(&self) -> io::Result<Session> {
+        ServerConnection::new(Arc::clone(&self.0)).map(|session| Session(Box::new(session))).map_err(io::Error::other)
+    }
+}
+
+pub(super) struct Session(Box<ServerConnection>);
+
+impl Session {
+    pub(super) fn read(&mut self, socket: &mut TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
+        for _ in 0..64 {
+            match self.0.reader().read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            if self.0.read_tls(socket)? == 0 {
+                return Ok(0);
+            }
+            if let Err(error) = self.0.process_new_packets() {
+                // The alert tells the client why.
+                _ = self.flush(socket);
+                return Err(io::Error::new(ErrorKind::InvalidData, format!("TLS failed: {error}")));
+            }
+        }
+        // Records that carry no data must not keep other connections waiting.
+        Err(ErrorKind::Interrupted.into())
+    }
+
+    pub(super) fn write(&mut self, socket: &mut TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.flush(socket)?;
+        self.0.writer().write_vectored(slices)
+    }
+
+    pub(super) fn flush(&mut self, socket: &mut TcpStream) -> io::Result<()> {
+        while self.0.wants_write() {
+            self.0.write_tls(socket)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, socket: &mut TcpStream) {
+        self.0.send_close_notify();
+        _ = self.flush(socket);
+    }
+}

@@ -1,0 +1,145 @@
+//! Opening the SQLite file: whose it is, who has it, and which format it is in.
+
+use std::fs::{File, OpenOptions};
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+/// An open database that this process has to itself.
+pub(super) struct Database {
+    pub(super) db: Connection,
+    /// Closing any descriptor of a file drops the process's POSIX locks on it, so this one outlives `db`.
+    _file: File,
+}
+
+impl Database {
+    /// Opens or creates the file, and brings it to the present format. The error says what is wrong with it.
+    pub(super) fn open(path: &Path) -> Result<Self, String> {
+        let mut file = create(path).map_err(|error| format!("cannot be opened: {error}"))?;
+        // SQLite's own lock is enough between processes, but a second broker in this one would release it by failing.
+        // On other systems the two kinds of lock conflict.
+        if cfg!(target_os = "linux") && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+            return Err(IN_USE.into());
+        }
+        check_header(&mut file)?;
+        let explain = |error: rusqlite::Error| match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => IN_USE.into(),
+            _ => format!("cannot be used: {error}"),
+        };
+        // Without `SQLITE_OPEN_URI` and with an absolute path, no name has a special meaning.
+        let path = std::path::absolute(path).map_err(|error| format!("cannot be opened: {error}"))?;
+        let mut db =
+            Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+                .map_err(explain)?;
+        let version = claim(&db).map_err(explain)?;
+        check_version(version)?;
+        migrate(&mut db, version, MIGRATIONS).map_err(explain)?;
+        Ok(Self { db, _file: file })
+    }
+}
+
+fn create(path: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    // Messages are nobody else's to read. SQLite gives its log the same mode.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// Reads the header by hand, because SQLite may recover or checkpoint a file as soon as it opens it.
+fn check_header(file: &mut File) -> Result<(), String> {
+    let mut header = Vec::new();
+    file.take(100).read_to_end(&mut header).map_err(|error| format!("cannot be read: {error}"))?;
+    if header.is_empty() {
+        return Ok(());
+    }
+    if header.len() < 100 || !header.starts_with(b"SQLite format 3\0") {
+        return Err("is not a database".into());
+    }
+    let word = |at: usize| u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]]);
+    if word(68) != APPLICATION_ID {
+        return Err("is another program's database, not Geminga's; give a new file".into());
+    }
+    check_version(word(60))
+}
+
+fn check_version(version: u32) -> Result<(), String> {
+    if version as usize <= MIGRATIONS.len() {
+        return Ok(());
+    }
+    Err(format!(
+        "has format version {version}, which is newer than this broker's {}; use a newer Geminga",
+        MIGRATIONS.len()
+    ))
+}
+
+/// Takes the lock for good, and returns the format version.
+fn claim(db: &Connection) -> rusqlite::Result<u32> {
+    db.busy_timeout(Duration::ZERO)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn migrate(db: &mut Connection, version: u32, migrations: &[&str]) -> rusqlite::Result<()> {
+    if version == 0 {
+        db.pragma_update(None, "page_size", PAGE_SIZE)?;
+        db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+    }
+    if (version as usize) < migrations.len() {
+        let steps = db.transaction()?;
+        migrations[version as usize..].iter().try_for_each(|step| steps.execute_batch(step))?;
+        steps.pragma_update(None, "application_id", APPLICATION_ID)?;
+        steps.pragma_update(None, "user_version", migrations.len() as u32)?;
+        steps.commit()?;
+        // An older broker looks for the version in the file itself, not in its log.
+        db.execute_batch("PRAGMA wal_checkpoint")?;
+    }
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA temp_store = MEMORY; BEGIN EXCLUSIVE; COMMIT")?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map(drop)
+}
+
+/// Step `n` takes a file from format version `n` to `n + 1`. Steps are only ever added.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE segments (
+        id INTEGER PRIMARY KEY,
+        log INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        entries BLOB NOT NULL
+    ) STRICT;
+    CREATE UNIQUE INDEX segments_by_offset ON segments (log, last);
+    CREATE TABLE records (
+        kind TEXT NOT NULL,
+        owner INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (kind, owner, name)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE trims (log INTEGER PRIMARY KEY, below INTEGER NOT NULL) STRICT;
+"];
+
+pub(super) const PAGE_SIZE: u32 = 16 * 1024;
+/// `Gmng`.
+const APPLICATION_ID: u32 = 0x476d_6e67;
+const IN_USE: &str = "is in use by another broker";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_applies_whole_or_not_at_all() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut open = Database::open(&directory.path().join("db")).unwrap();
+        let has_table = |db: &Connection| db.table_exists(None, "later").unwrap();
+        assert!(migrate(&mut open.db, 1, &[MIGRATIONS[0], "CREATE TABLE later (x)", "NONSENSE"]).is_err());
+        assert_eq!((claim(&open.db).unwrap(), has_table(&open.db)), (1, false));
+        migrate(&mut open.db, 1, &[MIGRATIONS[0], "CREATE TABLE later (x)"]).unwrap();
+        assert_eq!((claim(&open.db).unwrap(), has_table(&open.db)), (2, true));
+        let error = check_header(&mut File::open(directory.path().join("db")).unwrap()).unwrap_err();
+        assert!(error.contains("format version 2"), "{error}");
+    }
+}

@@ -1,0 +1,162 @@
+use std::io;
+
+use geminga_broker::{Broker, Policy};
+use geminga_proto::Compression;
+use geminga_proto::internal::metadata::{Fields, Metadata, Properties};
+use geminga_proto::internal::pb::command_subscribe::SubType;
+use geminga_proto::internal::{batch, compress};
+
+use crate::wire::{self, Wire, wait_until};
+
+/// A broker with one function for each source, script and target.
+fn start(bindings: &[(&str, &str, &str)]) -> io::Result<Broker> {
+    let directory = tempfile::tempdir().unwrap();
+    let mut policy = String::new();
+    for (index, (source, script, target)) in bindings.iter().enumerate() {
+        std::fs::write(directory.path().join(format!("{index}.lua")), script).unwrap();
+        policy += &format!("function \"f{index}\" {{\n path = \"{index}.lua\"\n max_runtime = \"100ms\"\n}}\n");
+        policy +=
+            &format!("binding {{\n source = \"{source}\"\n function = \"f{index}\"\n target = \"{target}\"\n}}\n");
+    }
+    std::fs::write(directory.path().join("policy.hcl"), policy).unwrap();
+    Broker::builder().policy(Policy::from_file(directory.path().join("policy.hcl")).unwrap()).start()
+}
+
+fn output(broker: &Broker, topic: &str, count: usize) -> Vec<String> {
+    wait_until(|| broker.stored(topic).len() >= count);
+    broker.stored(topic).iter().map(|it| String::from_utf8_lossy(it.payload()).into()).collect()
+}
+
+#[test]
+fn the_example_converts_each_member_of_a_compressed_batch() {
+    let policy = Policy::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/functions/policy.hcl")).unwrap();
+    let broker = Broker::builder().policy(policy).start().unwrap();
+    let (pairs, mut plain) = ([("unit".into(), "F".into())], Vec::new());
+    for (key, reading) in [("a", "212"), ("b", "broken"), ("c", "98.6")] {
+        let fields = Fields { properties: Properties::from_pairs(&pairs), ..wire::keyed(key) };
+        batch::write_member(&fields, 0, reading.as_bytes(), &mut plain);
+    }
+    let size = Some(plain.len() as u32);
+    let metadata = Metadata { num_messages: Some(3), compression: 3, uncompressed_size: size, ..wire::metadata(0) };
+    let mut wire = Wire::connect(broker.url());
+    let producer = wire.producer("temperature.f");
+    wire.publish_with(producer, metadata, &compress::compress(Compression::Zstd, None, &plain)).unwrap();
+
+    assert_eq!(output(&broker, "temperature.c", 2), ["100.00", "37.00"]);
+    let last = &broker.stored("temperature.c")[1];
+    assert_eq!((last.key(), last.property("unit")), (Some("c"), Some("F")));
+    assert_eq!(
+        broker.functions().iter().map(|it| (it.written, it.filtered, it.failed)).collect::<Vec<_>>(),
+        [(2, 1, 0)]
+    );
+}
+
+#[test]
+fn a_script_that_misbehaves_fails_only_its_message() {
+    let misdeeds = [
+        "error('no')",
+        "return {}",
+        "while true do end",
+        "while true do pcall(function() while true do end end) end",
+        "xpcall(function() while true do end end, function() while true do end end)",
+        "local t = {} while true do t[#t + 1] = ('x'):rep(2 ^ 20 + #t) end",
+        "return ('x'):rep(6 * 2 ^ 20)",
+        "('a'):rep(100):find(('a*'):rep(30) .. 'b')",
+        "('a'):rep(100):gsub(('a-'):rep(30) .. 'b', '')",
+        "for _ in ('a'):rep(100):gmatch(('.*'):rep(30) .. 'b') do end",
+        "('a'):rep(2 ^ 22):find(('a'):rep(2 ^ 21) .. 'b', 1, true)",
+        "('a'):rep(10 ^ 6):match(('a?'):rep(10 ^ 6))",
+        "while true do string.rep('', 2 ^ 31 - 1) end",
+        "table.insert({}, -2 ^ 31 + 1, 0)",
+        "local function f() return 1 + f() end f()",
+        "local function f() return ('a'):gsub('a', f) end f()",
+    ];
+    for misdeed in misdeeds {
+        let broker = start(&[(
+            "in",
+            &format!("function handle(p) if p == 'bad' then local _ = 0; {misdeed} end return p end"),
+            "out",
+        )])
+        .unwrap();
+        Wire::connect(broker.url()).fill("in", &["a", "bad", "b"]);
+        assert_eq!(output(&broker, "out", 2), ["a", "b"], "{misdeed}");
+        assert_eq!(broker.functions()[0].failed, 1, "{misdeed}");
+    }
+}
+
+#[test]
+fn scripts_see_nothing_outside_themselves() {
+    let marks =
+        "secret = 1 string.upper = nil function handle(p, ctx) return ctx.function_id .. ' ' .. ctx.target_topic end";
+    let looks = "function handle(p) return p:upper() .. tostring(secret or io or os or debug or package or require \
+        or dofile or loadfile or loadstring or load or newproxy or coroutine or string.dump) end";
+    let broker = start(&[("in", marks, "one"), ("in", looks, "two")]).unwrap();
+    Wire::connect(broker.url()).fill("in", &["a"]);
+    assert_eq!(output(&broker, "one", 1), ["f0 persistent://public/default/one"]);
+    assert_eq!(output(&broker, "two", 1), ["Anil"]);
+}
+
+#[test]
+fn the_guarded_library_gives_luas_own_answers() {
+    let script = r#"function handle(p)
+        local words = {}
+        for word in p:gmatch("%a+") do table.insert(words, 1, word) end
+        table.sort(words)
+        local _, caught = xpcall(function() error("e", 0) end, string.upper)
+        return table.concat({ table.concat(words), p:find(".", 1, true), (p:gsub("(%a)%1", "<%1>")), p:match("(%d+)", -3), caught }, " ")
+    end"#;
+    let broker = start(&[("in", script, "out")]).unwrap();
+    Wire::connect(broker.url()).fill("in", &["1 bb.a 42"]);
+    assert_eq!(output(&broker, "out", 1), ["abb 5 1 <b>.a 42 42 E"]);
+}
+
+#[test]
+fn a_script_that_cannot_load_stops_the_start() {
+    for (script, words) in [
+        ("\nfunction handle(", "0.lua:2"),
+        ("x = 1", "handle"),
+        ("while true do end", "max_runtime"),
+        ("\x1bLua", "binary"),
+    ] {
+        let error = start(&[("in", script, "out")]).unwrap_err().to_string();
+        assert!(error.contains("policy.hcl:2") && error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn bindings_chain_but_do_not_loop() {
+    let append = "function handle(p) return p .. '+' end";
+    let broker = start(&[("a", append, "a"), ("a", append, "b")]).unwrap();
+    Wire::connect(broker.url()).fill("a", &["x"]);
+    assert_eq!(output(&broker, "b", 2), ["x+", "x++"]);
+    wait_until(|| broker.stats("a").backlog() == 0);
+    assert_eq!(output(&broker, "a", 2), ["x", "x+"]);
+}
+
+#[test]
+fn chunks_partitions_and_non_persistent_topics_reach_a_function() {
+    let (same, fleeting) = ("function handle(p) return p end", "non-persistent://public/default/np");
+    let broker = start(&[("in", same, "out"), (fleeting, same, "kept")]).unwrap();
+    broker.create_partitioned_topic("in", 2).unwrap();
+    broker.create_partitioned_topic("out", 7).unwrap();
+    let mut wire = Wire::connect(broker.url());
+    let producer = wire.producer("in-partition-1");
+    for (chunk, text) in [(0, b"lost"), (0, b"left"), (1, b"over")] {
+        let metadata = Metadata {
+            uuid: Some("u"),
+            chunk_id: Some(chunk),
+            num_chunks: Some(2),
+            fields: wire::keyed("a"),
+            ..wire::metadata(0)
+        };
+        wire.publish_with(producer, metadata, text).unwrap();
+        broker.restart().unwrap();
+        wire = Wire::connect(broker.url());
+        wire.producer("in-partition-1");
+    }
+    assert_eq!(output(&broker, "out-partition-6", 1), ["leftover"]);
+    wait_until(|| broker.stats("in").backlog() == 0);
+    wire.fill(fleeting, &["np"]);
+    wire.subscribe("kept", SubType::Exclusive, 1);
+    assert_eq!(wire.message().text(), "np");
+}

@@ -1,0 +1,328 @@
+//! The broker's flags. They are minipulsar's, and some more.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, ValueEnum};
+use geminga_broker::{Broker, Builder, Metrics, Policy, parse_duration};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true, after_help = AFTER_HELP)]
+pub(crate) struct Args {
+    /// Where to listen; `:6650` is every interface, and empty is off
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:6650", help_heading = "Listening")]
+    addr: String,
+    /// Where to listen for TLS, given a certificate and a key [default: port 6651 of --addr's host]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Listening")]
+    tls_addr: Option<String>,
+    /// The certificate chain, in PEM
+    #[arg(long, value_name = "FILE", help_heading = "Listening")]
+    tls_cert: Option<String>,
+    /// The private key, in PEM
+    #[arg(long, value_name = "FILE", help_heading = "Listening")]
+    tls_key: Option<String>,
+    /// Where to serve lookups and the admin routes over HTTP; off by default
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Listening")]
+    http_addr: Option<String>,
+    /// The URL that lookups answer with [default: the one that the client came by]
+    #[arg(long, value_name = "URL", help_heading = "Listening")]
+    broker_url: Option<String>,
+    /// The TLS URL that lookups answer with
+    #[arg(long, value_name = "URL", help_heading = "Listening")]
+    broker_url_tls: Option<String>,
+    /// What the broker calls itself
+    #[arg(long, value_name = "TEXT", help_heading = "Listening")]
+    server_version: Option<String>,
+
+    /// The SQLite file, or `:memory:` to keep nothing
+    #[arg(long, value_name = "FILE", default_value = "./geminga.db", help_heading = "Storage")]
+    pub(super) db: PathBuf,
+    /// Refuse sends while the data takes this much; 0 is no limit
+    #[arg(long, value_name = "BYTES", default_value_t = 0, help_heading = "Storage")]
+    max_db_size: u64,
+    /// How long to keep what no subscription needs, where the policy does not say [default: for ever]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Storage")]
+    retention: Option<Duration>,
+    /// How often retention and subscription expiry are applied
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30s", help_heading = "Storage")]
+    namespace_maintenance_interval: Duration,
+
+    /// The largest frame
+    #[arg(long, value_name = "BYTES", help_heading = "Limits")]
+    max_frame: Option<usize>,
+    /// The largest message
+    #[arg(long, value_name = "BYTES", default_value_t = 5 << 20, help_heading = "Limits")]
+    max_message: usize,
+    /// The most connections; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Limits")]
+    max_connections: usize,
+    /// The most producers; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Limits")]
+    max_producers: usize,
+    /// The most consumers; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Limits")]
+    max_consumers: usize,
+    /// How long a client may pause in its handshake or inside a frame; 0 is off
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "15s", help_heading = "Limits")]
+    read_timeout: Duration,
+    /// How long a client may read nothing while output waits for it; 0 is off
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "15s", help_heading = "Limits")]
+    write_timeout: Duration,
+    /// How often clients are pinged
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30s", help_heading = "Limits")]
+    keep_alive: Duration,
+
+    /// Redeliver what a consumer has held for this long; 0 is off
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "0", help_heading = "Delivery")]
+    ack_timeout: Duration,
+    /// How often the ack timeout is checked
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30s", help_heading = "Delivery")]
+    ack_timeout_check_interval: Duration,
+    /// Drop a message whose producer has stored an equal or higher sequence id
+    #[arg(long, default_value_t = false, action = ArgAction::Set, help_heading = "Delivery")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    deduplication: bool,
+    /// Create a topic when it is first used
+    #[arg(long, default_value_t = true, action = ArgAction::Set, help_heading = "Delivery")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    auto_create_topics: bool,
+    /// Create a tenant and a namespace with their first topic
+    #[arg(long, default_value_t = true, action = ArgAction::Set, help_heading = "Delivery")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    auto_create_namespaces: bool,
+    /// How many partitions a topic gets when it is first used; 0 makes it plain
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=10_000))]
+    #[arg(help_heading = "Delivery")]
+    auto_create_partitions: u32,
+    /// Give consumers the broker's timestamp and index of each entry
+    #[arg(long, default_value_t = false, action = ArgAction::Set, help_heading = "Delivery")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    entry_metadata: bool,
+
+    /// The policy file: rights, retention and functions, in HCL
+    #[arg(long, value_name = "FILE", help_heading = "Policy")]
+    messaging_config: Option<String>,
+    /// How many threads run functions
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(..=1024))]
+    #[arg(help_heading = "Policy")]
+    function_workers: u16,
+    /// The secret that tokens are signed with (HS256); MINIPULSAR_JWT_SECRET is read too
+    #[arg(long, value_name = "TEXT", env = "GEMINGA_JWT_SECRET", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(help_heading = "Policy")]
+    jwt_secret: Option<String>,
+
+    /// The least severe level that is logged
+    #[arg(long, value_enum, ignore_case = true, default_value_t = LogLevel::Info, help_heading = "Watching")]
+    pub(super) log_level: LogLevel,
+    /// How the lines on standard output are written
+    #[arg(long, value_enum, ignore_case = true, default_value_t = LogFormat::Text, help_heading = "Watching")]
+    pub(super) log_format: LogFormat,
+    /// Start each line with the time
+    #[arg(long, default_value_t = true, action = ArgAction::Set, help_heading = "Watching")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub(super) log_timestamp: bool,
+    /// Show the terminal view instead of logs
+    #[arg(long, default_value_t = false, action = ArgAction::Set, help_heading = "Watching")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub(super) tui: bool,
+    /// Where to serve Prometheus metrics; empty is off [default: 127.0.0.1:8080, if it is free]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Watching")]
+    metrics_addr: Option<String>,
+    /// The path of the metrics
+    #[arg(long, value_name = "PATH", default_value = "/metrics", help_heading = "Watching")]
+    pub(super) metrics_path: String,
+    /// How old the metrics may be, on a broker with over 1,000 topics
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5s", help_heading = "Watching")]
+    metrics_interval: Duration,
+    /// How many of the busiest topics get metrics of their own
+    #[arg(long, value_name = "N", default_value_t = 10, help_heading = "Watching")]
+    metrics_top_topics: usize,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(super) enum LogLevel {
+    Trace,
+    Debug,
+    Info,
+    #[value(alias = "warning")]
+    Warn,
+    #[value(alias = "fatal", alias = "panic")]
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Args {
+    pub(super) fn builder(&self) -> io::Result<Builder> {
+        let limit = |count: usize| Some(count).filter(|&count| count > 0);
+        let unless_zero = |duration: Duration| Some(duration).filter(|duration| !duration.is_zero());
+        let http = address("http-addr", given(&self.http_addr).unwrap_or_default())?;
+        let mut builder = Broker::builder()
+            .address(address("addr", &self.addr)?)
+            .http_address(http)
+            .metrics(self.metrics(http)?)
+            .max_database_size(Some(self.max_db_size).filter(|&bytes| bytes > 0))
+            .retention(self.retention)
+            .maintenance_interval(unless_zero(self.namespace_maintenance_interval).unwrap_or(HALF_A_MINUTE))
+            .max_message_size(self.max_message)
+            .max_connections(limit(self.max_connections))
+            .max_producers(limit(self.max_producers))
+            .max_consumers(limit(self.max_consumers))
+            .read_timeout(unless_zero(self.read_timeout))
+            .write_timeout(unless_zero(self.write_timeout))
+            .keep_alive(self.keep_alive)
+            .ack_timeout(
+                unless_zero(self.ack_timeout),
+                unless_zero(self.ack_timeout_check_interval).unwrap_or(HALF_A_MINUTE),
+            )
+            .deduplication(self.deduplication)
+            .auto_create_topics(self.auto_create_topics)
+            .auto_create_namespaces(self.auto_create_namespaces)
+            .auto_create_partitions(self.auto_create_partitions)
+            .entry_metadata(self.entry_metadata)
+            .function_workers(self.function_workers.into());
+        if self.db.as_os_str() != ":memory:" {
+            builder = builder.database(&self.db);
+        }
+        if let Some(bytes) = self.max_frame.and_then(limit) {
+            builder = builder.max_frame_size(bytes);
+        }
+        if let Some(version) = given(&self.server_version) {
+            builder = builder.server_version(version);
+        }
+        if let Some(url) = given(&self.broker_url) {
+            builder = builder.advertised_url(broker_url("broker-url", url, "pulsar://")?);
+        }
+        if let Some(url) = given(&self.broker_url_tls) {
+            builder = builder.advertised_tls_url(broker_url("broker-url-tls", url, "pulsar+ssl://")?);
+        }
+        self.with_policy(self.with_tls(builder)?)
+    }
+
+    fn with_tls(&self, builder: Builder) -> io::Result<Builder> {
+        let (certificate, key) = match (given(&self.tls_cert), given(&self.tls_key)) {
+            (Some(certificate), Some(key)) => (certificate, key),
+            (None, None) => {
+                if given(&self.tls_addr).is_some() {
+                    tracing::warn!("TLS is off: --tls-addr needs --tls-cert and --tls-key");
+                }
+                return Ok(builder);
+            }
+            _ => return Err(io::Error::other("--tls-cert and --tls-key go together")),
+        };
+        let listen = match &self.tls_addr {
+            Some(text) => address("tls-addr", text)?,
+            None => Some(SocketAddr::new(
+                address("addr", &self.addr)?.map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip()),
+                6651,
+            )),
+        };
+        Ok(match listen {
+            Some(listen) => builder.tls(listen, certificate, key),
+            None => builder,
+        })
+    }
+
+    fn with_policy(&self, builder: Builder) -> io::Result<Builder> {
+        let policy = given(&self.messaging_config).map(Policy::from_file).transpose().map_err(io::Error::other)?;
+        let policy = policy.unwrap_or_default();
+        let inherited = std::env::var("MINIPULSAR_JWT_SECRET").ok();
+        let builder = match (given(&self.jwt_secret).or(given(&inherited)), policy.has_security()) {
+            (Some(secret), true) => builder.token_secret(secret),
+            (Some(_), false) => {
+                tracing::warn!("tokens are not checked: there is a secret, but no policy file with a `security` block");
+                builder
+            }
+            (None, true) => {
+                tracing::warn!(
+                    "tokens cannot be checked: the policy has a `security` block, but --jwt-secret is not set"
+                );
+                builder
+            }
+            (None, false) => builder,
+        };
+        Ok(builder.policy(policy))
+    }
+
+    fn metrics(&self, http: Option<SocketAddr>) -> io::Result<Option<Metrics>> {
+        let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, 8080));
+        let listen = match &self.metrics_addr {
+            Some(text) => address("metrics-addr", text)?,
+            // A port that nobody asked for must not keep the broker from starting.
+            None if http.is_some_and(|http| http.port() == usual.port()) || TcpListener::bind(usual).is_err() => {
+                tracing::warn!("metrics are off: {usual} is taken; choose another port with --metrics-addr");
+                None
+            }
+            None => Some(usual),
+        };
+        let metrics = |listen| Metrics::new(listen).path(&self.metrics_path).interval(self.metrics_interval);
+        Ok(listen.map(|listen| metrics(listen).top_topics(self.metrics_top_topics)))
+    }
+}
+
+impl std::fmt::Debug for Args {
+    /// It holds the secret.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Args").field("addr", &self.addr).field("db", &self.db).finish_non_exhaustive()
+    }
+}
+
+/// An empty value is the same as none.
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+fn address(flag: &str, text: &str) -> io::Result<Option<SocketAddr>> {
+    let invalid =
+        |reason: &dyn std::fmt::Display| io::Error::other(format!("--{flag} {text:?} is not a HOST:PORT: {reason}"));
+    if let Some(port) = text.strip_prefix(':') {
+        let port = port.parse().map_err(|error| invalid(&error))?;
+        let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+        return Ok(Some(if has_ipv6 {
+            (Ipv6Addr::UNSPECIFIED, port).into()
+        } else {
+            (Ipv4Addr::UNSPECIFIED, port).into()
+        }));
+    }
+    if text.is_empty() {
+        return Ok(None);
+    }
+    // Like Go, it prefers a name's IPv4 address.
+    let found = text.to_socket_addrs().map_err(|error| invalid(&error))?.min_by_key(SocketAddr::is_ipv6);
+    found.map(Some).ok_or_else(|| invalid(&"the host has no address"))
+}
+
+fn broker_url<'a>(flag: &str, url: &'a str, scheme: &str) -> io::Result<&'a str> {
+    if url.strip_prefix(scheme).is_some_and(|rest| !rest.is_empty()) {
+        return Ok(url);
+    }
+    Err(io::Error::other(format!("--{flag} {url:?} is not a URL such as {scheme}HOST:PORT")))
+}
+
+/// Gives the broker's flags their second dash where they have one, as Go programs spell them.
+pub(crate) fn with_two_dashes(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    if arguments.get(1).is_some_and(|command| command == "broker") {
+        let mut is_secret = false;
+        for argument in &mut arguments[2..] {
+            let bytes = argument.as_encoded_bytes();
+            if !is_secret && matches!(bytes, [b'-', b'a'..=b'z', _, ..]) {
+                *argument = [OsString::from("-"), std::mem::take(argument)].into_iter().collect();
+            }
+            is_secret = !is_secret && argument == "--jwt-secret";
+        }
+    }
+    arguments
+}
+
+const HALF_A_MINUTE: Duration = Duration::from_secs(30);
+const AFTER_HELP: &str =
+    "A flag takes one dash or two, and its value after a space or `=`. Durations are like 250ms or 1m30s.";

@@ -1,0 +1,3 @@
+//! The `geminga` command as users run it.
+
+mod broker;
