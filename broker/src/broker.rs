@@ -72,6 +72,8 @@ impl Broker {
     }
 
     /// Drops every connection and starts again from the store, on the same port. It ends a [`stop`](Self::stop) too.
+    ///
+    /// It loses what an [`unload`](Self::unload) loses.
     pub fn restart(&self) -> Result<(), Error> {
         self.control.call(Server::restart)??;
         self.resume()

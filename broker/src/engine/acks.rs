@@ -38,7 +38,9 @@ impl Engine {
         // Apache Pulsar ignores these, and confirms them all the same.
         let ignored = cumulative && (shared || ack.message_id.len() != 1);
         let mut targets = Vec::with_capacity(ack.message_id.len());
-        for message in ack.message_id.iter().filter(|_| !ignored) {
+        // It also gives up at the first id that lies beyond the end.
+        let last = self.topics[&id].log.position_before(self.topics[&id].log.end);
+        for message in ack.message_id.iter().take_while(|message| !ignored && position_of(message) <= last) {
             targets.extend(self.target(id, message, cumulative)?);
         }
 
@@ -69,8 +71,7 @@ impl Engine {
         let (topic, position) = (&self.topics[&id], position_of(message));
         let Some(offset) = topic.log.offset(position) else {
             // A cumulative ack may name the gap before a ledger's first entry.
-            let inside = cumulative && position <= topic.log.position_before(topic.log.end);
-            let offset = topic.log.ceiling(position).checked_sub(1).filter(|_| inside);
+            let offset = topic.log.ceiling(position).checked_sub(1).filter(|_| cumulative);
             return Ok(offset.map(|offset| Target { offset, set: None, size: None }));
         };
         let mut set = None;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use geminga_proto::internal::direct::Position;
 use geminga_proto::{ErrorCode, TopicName};
 
+use super::namespaces::Policies;
 use super::topic::Topic;
 use super::{Engine, Refusal, consumers, refuse, transactions};
 use crate::Error;
@@ -48,7 +49,8 @@ impl Engine {
             return refuse(ErrorCode::TopicNotFound, format!("Topic {name} does not exist"));
         }
         if !self.fits_its_base(name) {
-            return refuse(ErrorCode::NotAllowedError, format!("{} has no partition {name}", name.base()));
+            let code = self.partitions(&name.base()).map_or(ErrorCode::NotAllowedError, |_| ErrorCode::TopicNotFound);
+            return refuse(code, format!("{} has no partition {name}", name.base()));
         }
         Ok(self.add_topic(name))
     }
@@ -80,9 +82,11 @@ impl Engine {
         let first = self.names.get(name.partition(0).as_str()).map(|id| &self.topics[id]);
         let durable = first.into_iter().flat_map(|topic| &topic.subscriptions).filter(|(_, sub)| sub.durable);
         let inherited: Vec<_> = durable.map(|(name, sub)| (name.clone(), sub.properties.clone())).collect();
+        let policies = first.map(|topic| topic.policies.clone()).unwrap_or_default();
         for partition in (0..count).map(|index| name.partition(index)) {
             if !self.names.contains_key(partition.as_str()) {
                 let id = self.add_topic(&partition);
+                self.topic_mut(id).policies.clone_from(&policies);
                 for (subscription, properties) in &inherited {
                     self.add_subscription(id, subscription.clone(), true, 0).properties.clone_from(properties);
                 }
@@ -205,6 +209,15 @@ impl Engine {
         })
     }
 
+    /// Stores what is pending, and starts again from the store, having lost what an unload loses.
+    pub(crate) fn restart(&mut self) -> Result<(), Error> {
+        self.change(|engine| {
+            engine.topics.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| engine.unload_one(id, None));
+            Ok(())
+        })?;
+        Ok(self.reload()?)
+    }
+
     /// Closes every handle, and forgets what Apache Pulsar keeps only in memory.
     pub(super) fn unload_one(&mut self, id: LogId, assigned: Option<&str>) {
         self.evict_producers(id, assigned);
@@ -263,6 +276,22 @@ impl Engine {
             return Err(Error::NotAllowed(format!("{} is not persistent", topic.name)));
         }
         Ok(topic)
+    }
+
+    /// The policies set on a topic itself, or with `applied` those that hold for it.
+    pub(crate) fn topic_policies(&self, name: &TopicName, applied: bool) -> Result<Policies, Error> {
+        let Some(topic) = self.resolve(name)?.first().map(|id| &self.topics[id]) else {
+            return Ok(Policies::default());
+        };
+        Ok(if applied { self.policies(topic.id) } else { topic.policies.as_deref().cloned().unwrap_or_default() })
+    }
+
+    pub(crate) fn set_topic_policies(&mut self, topic: &str, policies: &Policies) -> Result<(), Error> {
+        self.change_each(topic, |engine, id| {
+            engine.topic_mut(id).policies = Some(policies.clone().into());
+            engine.journal.touch(Key::Topic(id));
+            Ok(())
+        })
     }
 
     pub(crate) fn properties(&self, name: &TopicName) -> Result<&BTreeMap<String, String>, Error> {

@@ -247,17 +247,21 @@ impl Engine {
             Command::Connect(c) => self.connect(request.conn, c),
             Command::PartitionedMetadata(c) => self.partitioned_metadata(request, &c),
             Command::Lookup(c) => self.lookup(request, &c),
-            Command::Producer(c) => self.open_producer(request, c),
-            Command::Subscribe(c) => self.subscribe(request, c),
+            Command::Producer(pb::CommandProducer { producer_id: id, .. })
+            | Command::Subscribe(pb::CommandSubscribe { consumer_id: id, .. }) => {
+                self.open_or_contest(request, id, command)
+            }
             Command::Seek(c) => self.seek(request, &c),
             Command::Unsubscribe(c) => self.unsubscribe(request, &c),
             Command::CloseProducer(c) => {
+                self.withdraw_contest(request.conn, CommandKind::Producer, c.producer_id);
                 self.detach_producer(request.handle(c.producer_id));
                 // The reply follows the receipts of what was sent before.
                 self.answer_in_turn(request, false);
                 Ok(())
             }
             Command::CloseConsumer(c) => {
+                self.withdraw_contest(request.conn, CommandKind::Subscribe, c.consumer_id);
                 self.detach_consumer(request.handle(c.consumer_id));
                 self.answer_in_turn(request, false);
                 Ok(())

@@ -172,7 +172,12 @@ impl Engine {
         while self.wants_input(id) {
             let Some(conn) = self.conns.get(id) else { return };
             match conn.parser.next_frame() {
-                Ok(Some(frame)) => self.handle_frame(id, frame),
+                Ok(Some(frame)) => {
+                    self.handle_frame(id, frame);
+                    if !self.contests.is_empty() {
+                        self.decide_contests(id);
+                    }
+                }
                 Ok(None) => return,
                 Err(error) => return self.close_for_fault(id, &error.to_string()),
             }
@@ -234,6 +239,7 @@ impl Engine {
         for topic in self.topics.values_mut() {
             topic.waiting.retain(|(producer, _)| !ids.contains(&producer.handle.conn));
         }
+        self.drop_contests_of(&ids);
         for &id in &ids {
             self.close(id);
         }
@@ -269,6 +275,8 @@ impl Engine {
             self.detach_consumer(Handle { conn: id, id: consumer });
         }
         self.watchers.retain(|watcher, _| watcher.conn != id);
+        self.drop_contests_of(&[id]);
+        self.decide_contests(id);
     }
 
     pub(super) fn keep_alive(&mut self, id: ConnId) {

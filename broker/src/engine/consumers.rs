@@ -142,7 +142,7 @@ impl Engine {
     fn elect(&mut self, id: LogId, name: &Arc<str>, newcomer: Option<Handle>) {
         let topic = self.topics.get_mut(&id).expect("a subscription's topic exists");
         let Some(sub) = topic.subscriptions.get_mut(name) else { return };
-        let changed = sub.elect(topic.partition);
+        let changed = sub.elect(&topic.name);
         if sub.kind == SubscriptionType::Failover {
             for consumer in sub.consumers.iter().filter(|consumer| changed || Some(consumer.handle) == newcomer) {
                 let Handle { conn, id: consumer_id } = consumer.handle;

@@ -74,7 +74,7 @@ impl Engine {
             let chosen = match round.sub.kind {
                 SubscriptionType::Shared => round.next_in_turn(),
                 SubscriptionType::KeyShared => {
-                    round.sub.shared.ring.owner(entry.slot()).and_then(|it| round.available(it))
+                    round.sub.shared.ring.owner(entry.slot(&round.sub.shared.ring)).and_then(|it| round.available(it))
                 }
                 _ => round.sub.active.and_then(|active| round.available(active)),
             };
@@ -187,7 +187,7 @@ impl Round<'_> {
                 self.sub.shared.delayed.insert((
                     entry.facts.deliver_at,
                     entry.offset,
-                    if keyed { entry.slot() } else { 0 },
+                    if keyed { entry.slot(&self.sub.shared.ring) } else { 0 },
                 ));
             } else {
                 self.offer(&entry, set);
@@ -234,7 +234,7 @@ impl Round<'_> {
     /// Gives an entry of a shared subscription to its consumer and returns true, or queues it.
     fn offer(&mut self, entry: &Entry, set: Option<AckSet>) -> bool {
         let keyed = self.sub.kind == SubscriptionType::KeyShared;
-        let slot = if keyed { entry.slot() } else { 0 };
+        let slot = if keyed { entry.slot(&self.sub.shared.ring) } else { 0 };
         let chunk = entry.facts.chunk.filter(|_| !keyed);
         let chosen = match chunk.and_then(|chunk| self.sub.shared.chunk_owners.get(&chunk.message)) {
             Some(&owner) => self.available(owner),

@@ -7,6 +7,7 @@ use geminga_proto::internal::batch::{self, Member, MemberSpan};
 use geminga_proto::internal::metadata::{Fields, Metadata};
 use geminga_proto::internal::{DecodeError, base64, compress, entry, hash};
 
+use super::key_ring::KeyRing;
 use crate::store::TxnId;
 
 #[derive(Clone, Debug)]
@@ -80,7 +81,7 @@ impl Entry {
     }
 
     /// Its Key_Shared slot. Entries without a key are spread, but the chunks of one message stay together.
-    pub(super) fn slot(&self) -> u16 {
+    pub(super) fn slot(&self, ring: &KeyRing) -> u16 {
         let (metadata, _) = self.open();
         let key: Cow<[u8]> = match metadata.fields {
             Fields { ordering_key: Some(key), .. } => key.into(),
@@ -89,7 +90,7 @@ impl Entry {
             }
             _ => format!("{}-{}", metadata.producer_name, metadata.sequence_id).into_bytes().into(),
         };
-        hash::sticky_slot(&key)
+        ring.slot(&key)
     }
 }
 

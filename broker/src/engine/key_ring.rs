@@ -35,7 +35,7 @@ impl KeyRing {
     ) -> Result<(), String> {
         if !self.sticky {
             for point in 0..POINTS {
-                self.points.insert((hash::sticky_slot(format!("{name}\0{twin}\0{point}").as_bytes()), owner), 0);
+                self.points.insert((self.slot(format!("{name}\0{twin}\0{point}").as_bytes()), owner), 0);
             }
             return Ok(());
         }
@@ -53,13 +53,27 @@ impl KeyRing {
         if range.start > range.end {
             return Err(format!("Range [{}, {}] starts after it ends", range.start, range.end));
         }
-        let Ok(start) = u16::try_from(range.start.max(0)) else { return Ok(()) };
-        let end = u16::try_from(range.end.max(0)).unwrap_or(u16::MAX);
-        if self.points.range((start, Handle::MIN)..).next().is_some_and(|(_, &first)| first <= end) {
+        let Some((start, end)) = slots_of(range) else { return Ok(()) };
+        if self.holder_in(range).is_some() {
             return Err(format!("Range [{}, {}] overlaps a range that is taken", range.start, range.end));
         }
         self.points.insert((end, owner), start);
         Ok(())
+    }
+
+    /// A consumer that has claimed some of a sticky range.
+    pub(super) fn holder_in(&self, range: &pb::IntRange) -> Option<Handle> {
+        let (start, end) = slots_of(range).filter(|(start, end)| start <= end)?;
+        self.points
+            .range((start, Handle::MIN)..)
+            .next()
+            .filter(|(_, first)| **first <= end)
+            .map(|((_, holder), _)| *holder)
+    }
+
+    /// Apache Pulsar's ring has one slot fewer than its sticky ranges, and in both it moves slot 0 to 1.
+    pub(super) fn slot(&self, key: &[u8]) -> u16 {
+        if self.sticky { hash::sticky_slot(key) } else { (((hash::murmur3(key) & 0x7fff_ffff) % 65_535) as u16).max(1) }
     }
 
     pub(super) fn remove(&mut self, owner: Handle) {
@@ -73,6 +87,11 @@ impl KeyRing {
             None => self.points.keys().next().map(|&(_, owner)| owner),
         }
     }
+}
+
+/// The part of a range that has slots.
+fn slots_of(range: &pb::IntRange) -> Option<(u16, u16)> {
+    Some((u16::try_from(range.start.max(0)).ok()?, u16::try_from(range.end.max(0)).unwrap_or(u16::MAX)))
 }
 
 const POINTS: usize = 100;

@@ -58,7 +58,7 @@ impl Engine {
 
     fn expire_messages(&mut self, id: LogId) -> Result<(), Error> {
         let topic = &self.topics[&id];
-        let ttl = self.namespaces.get(topic.name.namespace()).and_then(|namespace| namespace.ttl);
+        let ttl = self.policy(id, |it| it.ttl);
         let Some(ttl) = ttl.filter(|&ttl| ttl > 0 && topic.name.is_persistent()) else { return Ok(()) };
         let before = self.now.calendar.saturating_sub(u64::from(ttl) * 1000);
         let names: Vec<_> = topic.subscriptions.keys().cloned().collect();
@@ -79,7 +79,7 @@ impl Engine {
         if topic.blocked.is_some() {
             return topic.blocked;
         }
-        let quota = self.namespaces.get(topic.name.namespace())?.quota.as_ref()?;
+        let quota = self.policy(id, |it| it.quota.clone())?;
         let from = self.needed_from(id, false);
         quota
             .refusal()
@@ -91,7 +91,7 @@ impl Engine {
             self.evict_producers(id, None);
         }
         let topic = &self.topics[&id];
-        let quota = self.namespaces.get(topic.name.namespace()).and_then(|namespace| namespace.quota.as_ref());
+        let quota = self.policy(id, |it| it.quota.clone());
         if let Some(Ok(limit)) = quota.filter(|quota| quota.refusal().is_none()).map(|quota| u64::try_from(quota.bytes))
         {
             let keep_from =
@@ -108,7 +108,7 @@ impl Engine {
         if needed <= topic.log.start {
             return Ok(());
         }
-        let (age, bytes) = match self.namespaces.get(topic.name.namespace()).and_then(|namespace| namespace.retention) {
+        let (age, bytes) = match self.policy(id, |it| it.retention) {
             Some(set) => {
                 let scaled = |value: i64, unit: u64| u64::try_from(value).ok().map(|value| value.saturating_mul(unit));
                 (scaled(set.minutes, 60_000), scaled(set.megabytes, 1 << 20))

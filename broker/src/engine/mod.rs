@@ -14,6 +14,7 @@ mod commit;
 mod compaction;
 mod connection;
 mod consumers;
+mod contests;
 mod cursor;
 mod discovery;
 mod dispatch;
@@ -67,7 +68,7 @@ pub(crate) struct Engine {
     totals: Totals,
 
     tenants: BTreeMap<String, namespaces::Tenant>,
-    namespaces: BTreeMap<String, namespaces::Namespace>,
+    namespaces: BTreeMap<String, namespaces::Policies>,
     partitioned: BTreeMap<String, records::Partitioned>,
     names: BTreeMap<String, LogId>,
     topics: BTreeMap<LogId, topic::Topic>,
@@ -77,6 +78,7 @@ pub(crate) struct Engine {
     cluster: nodes::Cluster,
     conns: connection::Connections,
     watchers: BTreeMap<connection::Handle, discovery::Watcher>,
+    contests: Vec<contests::Contest>,
     /// Subscriptions that may have something to deliver.
     runnable: BTreeSet<(LogId, Arc<str>)>,
     flows: functions::Flows,
@@ -108,6 +110,7 @@ impl Engine {
             cluster: nodes::Cluster::default(),
             conns: connection::Connections::default(),
             watchers: BTreeMap::new(),
+            contests: Vec::new(),
             runnable: BTreeSet::new(),
             flows: functions::Flows::default(),
             injected: BTreeMap::new(),
@@ -191,6 +194,7 @@ impl Engine {
         while let Some(tick) = self.timers.due_tick(self.now) {
             match tick {
                 Tick::KeepAlive(conn) => self.keep_alive(conn),
+                Tick::Contest(holder) => self.contest_timed_out(holder),
                 Tick::Maintenance => {
                     self.timers.set_tick(timers::after(self.now.steady, self.settings.maintenance_interval), tick);
                     self.maintain();

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::{Engine, Refusal, refuse};
 use crate::Error;
-use crate::store::Key;
+use crate::store::{Key, LogId};
 
 #[derive(Clone, Message)]
 pub(crate) struct Tenant {
@@ -15,8 +15,9 @@ pub(crate) struct Tenant {
     pub(crate) clusters: Vec<String>,
 }
 
+/// What is set on a namespace or a topic.
 #[derive(Clone, Message)]
-pub(crate) struct Namespace {
+pub(crate) struct Policies {
     #[prost(bool, optional, tag = "1")]
     pub(crate) deduplication: Option<bool>,
     #[prost(message, optional, tag = "2")]
@@ -72,7 +73,7 @@ impl Engine {
             return;
         }
         self.tenants.entry(tenant_of(name).into()).or_insert_with(standard_tenant);
-        self.namespaces.insert(name.into(), Namespace::default());
+        self.namespaces.insert(name.into(), Policies::default());
         self.journal.touch(Key::Tenant(tenant_of(name).into()));
         self.journal.touch(Key::Namespace(name.into()));
     }
@@ -81,7 +82,7 @@ impl Engine {
         if self.settings.auto_create_namespaces || self.namespaces.contains_key(name) {
             return Ok(());
         }
-        refuse(ErrorCode::TopicNotFound, format!("Namespace {name} not found"))
+        refuse(ErrorCode::TopicNotFound, format!("Policies {name} not found"))
     }
 
     pub(crate) fn tenant_names(&self) -> Vec<String> {
@@ -120,7 +121,7 @@ impl Engine {
         Ok(self.namespaces.keys().filter(|name| tenant_of(name) == tenant).cloned().collect())
     }
 
-    pub(crate) fn namespace(&self, name: &str) -> Result<&Namespace, Error> {
+    pub(crate) fn namespace(&self, name: &str) -> Result<&Policies, Error> {
         self.namespaces.get(name).ok_or_else(|| Error::NotFound(format!("namespace {name}")))
     }
 
@@ -136,14 +137,28 @@ impl Engine {
         })
     }
 
-    pub(crate) fn edit_namespace(&mut self, name: &str, edit: impl FnOnce(&mut Namespace)) -> Result<(), Error> {
+    pub(crate) fn set_namespace_policies(&mut self, name: &str, policies: Policies) -> Result<(), Error> {
         self.namespace(name)?;
         self.change(|engine| {
-            engine.namespaces.get_mut(name).map(edit);
+            engine.namespaces.insert(name.into(), policies);
             engine.journal.touch(Key::Namespace(name.into()));
-            engine.maintain();
             Ok(())
         })
+    }
+
+    /// A topic's own value of one policy, or else its namespace's.
+    pub(super) fn policy<T>(&self, id: LogId, of: impl Fn(&Policies) -> Option<T>) -> Option<T> {
+        let topic = &self.topics[&id];
+        topic.policies.as_deref().and_then(&of).or_else(|| of(self.namespaces.get(topic.name.namespace())?))
+    }
+
+    pub(super) fn policies(&self, id: LogId) -> Policies {
+        Policies {
+            deduplication: self.policy(id, |it| it.deduplication).or(Some(self.settings.deduplication)),
+            retention: self.policy(id, |it| it.retention),
+            ttl: self.policy(id, |it| it.ttl),
+            quota: self.policy(id, |it| it.quota.clone()),
+        }
     }
 
     pub(crate) fn delete_namespace(&mut self, name: &str, force: bool) -> Result<(), Error> {

@@ -221,10 +221,10 @@ impl Engine {
             }
             return Ok(());
         };
-        let id = *id;
-        let topic = &self.topics[&id];
-        let persistent = topic.name.is_persistent();
-        let deduplicated = (persistent && deduplicates(&self.settings, &self.namespaces, topic)).then(|| name.clone());
+        let (id, name) = (*id, name.clone());
+        let persistent = self.topics[&id].name.is_persistent();
+        let deduplicates = self.policy(id, |it| it.deduplication).unwrap_or(self.settings.deduplication);
+        let deduplicated = (persistent && deduplicates).then_some(name);
         self.injected_failure(CommandKind::Send)?;
 
         let data = frame.as_bytes().slice(frame.entry_offset()..);
@@ -300,14 +300,6 @@ impl Engine {
         (sequence.accepted, sequence.used_at) = (highest, self.now.calendar);
         Ok(true)
     }
-}
-
-fn deduplicates(
-    settings: &crate::settings::Settings,
-    namespaces: &BTreeMap<String, super::namespaces::Namespace>,
-    topic: &Topic,
-) -> bool {
-    namespaces.get(topic.name.namespace()).and_then(|it| it.deduplication).unwrap_or(settings.deduplication)
 }
 
 fn success(topic: &Topic, producer: &Producer, request_id: u64, ready: bool) -> pb::CommandProducerSuccess {

@@ -12,6 +12,7 @@ use super::Engine;
 use super::ack_set::AckSet;
 use super::cursor::Cursor;
 use super::log::{Compacted, Log};
+use super::namespaces::Policies;
 use super::subscription::Subscription;
 use super::timers::Alarm;
 use super::topic::{Sequence, Topic};
@@ -160,6 +161,8 @@ struct TopicRecord {
     epoch: Option<u64>,
     #[prost(btree_map = "string, string", tag = "12")]
     properties: BTreeMap<String, String>,
+    #[prost(message, optional, boxed, tag = "13")]
+    policies: Option<Box<Policies>>,
 }
 
 impl TopicRecord {
@@ -178,6 +181,7 @@ impl TopicRecord {
             terminated: topic.terminated,
             epoch: topic.epoch,
             properties: topic.properties.clone(),
+            policies: topic.policies.clone(),
         }
     }
 
@@ -194,7 +198,14 @@ impl TopicRecord {
             compacted: self.compacted.map(|pair| Compacted { log: LogId(pair.first), horizon: pair.second, last }),
         };
         let topic = Topic::new(id, self.name.parse::<TopicName>().ok()?);
-        Some(Topic { log, terminated: self.terminated, epoch: self.epoch, properties: self.properties, ..topic })
+        Some(Topic {
+            log,
+            terminated: self.terminated,
+            epoch: self.epoch,
+            properties: self.properties,
+            policies: self.policies,
+            ..topic
+        })
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_proto::TopicName;
+use geminga_proto::internal::hash;
+
 use super::ack_set::AckSet;
 use super::connection::Handle;
 use super::cursor::Cursor;
@@ -112,15 +115,25 @@ impl Subscription {
         }
     }
 
-    /// Picks the active consumer, and says whether it is another than before.
-    pub(super) fn elect(&mut self, partition: i32) -> bool {
-        let mut ranked: Vec<&Consumer> = self.consumers.iter().filter(|_| !self.kind.is_shared()).collect();
-        let mut index = 0;
-        if let Ok(partition) = usize::try_from(partition) {
-            ranked.sort_by_key(|consumer| (consumer.priority, &consumer.name));
-            let best = ranked.iter().filter(|consumer| consumer.priority == ranked[0].priority).count();
-            index = partition % best.max(1);
-        }
+    /// Picks the active consumer as Apache Pulsar does, and says whether it is another than before.
+    ///
+    /// Of those with the highest priority, in order of name, a partition takes the one at its index. A plain topic
+    /// takes the one whose point on a ring follows the hash of its name.
+    pub(super) fn elect(&mut self, topic: &TopicName) -> bool {
+        let best = self.consumers.iter().map(|consumer| consumer.priority).min().filter(|_| !self.kind.is_shared());
+        let mut ranked: Vec<&Consumer> = self.consumers.iter().filter(|it| Some(it.priority) == best).collect();
+        ranked.sort_by_key(|consumer| &consumer.name);
+        let index = match topic.partition_index() {
+            _ if ranked.len() < 2 => 0,
+            Some(partition) => partition as usize % ranked.len(),
+            None => {
+                let hash = |text: &str| hash::murmur3(text.as_bytes()) & 0x7fff_ffff;
+                let start = hash(topic.as_str());
+                let distance =
+                    |name: &str| (0..100).map(|point| hash(&format!("{name}{point}")).wrapping_sub(start)).min();
+                (0..ranked.len()).rev().min_by_key(|&index| distance(&ranked[index].name)).unwrap_or(0)
+            }
+        };
         let active = ranked.get(index).map(|consumer| consumer.handle);
         let changed = std::mem::replace(&mut self.active, active) != active;
         if changed {

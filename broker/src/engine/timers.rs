@@ -20,6 +20,8 @@ pub(crate) struct Now {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tick {
     KeepAlive(ConnId),
+    /// A connection that was pinged for another's sake may have run out of time.
+    Contest(ConnId),
     Maintenance,
     AckTimeouts,
     Tidy,

@@ -10,6 +10,7 @@ use super::Entry;
 use super::connection::Handle;
 use super::log::Log;
 use super::meter::Meter;
+use super::namespaces::Policies;
 use super::subscription::Subscription;
 use crate::stats::AccessMode;
 use crate::store::{LogId, Store, StoreError, TxnId};
@@ -25,6 +26,8 @@ pub(super) struct Topic {
     /// How often an exclusive producer has taken it, less one.
     pub(super) epoch: Option<u64>,
     pub(super) properties: BTreeMap<String, String>,
+    /// They override its namespace's.
+    pub(super) policies: Option<Box<Policies>>,
     pub(super) subscriptions: BTreeMap<Arc<str>, Subscription>,
     /// De-duplication marks, by producer name.
     pub(super) sequences: BTreeMap<Arc<str>, Sequence>,
@@ -68,6 +71,7 @@ impl Topic {
             terminated: false,
             epoch: None,
             properties: BTreeMap::new(),
+            policies: None,
             subscriptions: BTreeMap::new(),
             sequences: BTreeMap::new(),
             aborted: BTreeMap::new(),

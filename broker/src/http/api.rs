@@ -168,7 +168,7 @@ impl Reply {
 
     /// As on Apache Pulsar, a value that is not set is an empty reply.
     pub(super) fn json(value: &Value) -> Self {
-        if value.is_null() { Self::done() } else { Self::new("application/json", value.to_string()) }
+        Self::new("application/json", if value.is_null() { String::new() } else { value.to_string() })
     }
 
     pub(super) fn error(status: u16, reason: impl Into<String>) -> Self {

@@ -6,6 +6,7 @@ mod api;
 mod json;
 mod metrics;
 mod namespaces;
+mod policies;
 mod schemas;
 mod topics;
 

@@ -4,7 +4,7 @@ use geminga_proto::TopicName;
 use serde_json::{Map, Value, json};
 
 use super::api::{Context, Outcome, Reply};
-use super::json;
+use super::{json, policies};
 use crate::Error;
 use crate::engine::admin::Move;
 use crate::engine::inspect::timestamp;
@@ -93,6 +93,10 @@ pub(super) fn route(context: &mut Context<'_>, name: &TopicName, path: &[&str]) 
                 context.engine.move_cursor(topic, &subscription.name, Move::Expire(before))?;
             }
         }
+        (_, [route]) => {
+            let edited = policies::edited(engine.topic_policies(name, false)?, call, route)?;
+            engine.set_topic_policies(topic, &edited)?;
+        }
         _ => return Err(call.unknown()),
     }
     Ok(Reply::done())
@@ -140,7 +144,10 @@ fn read(context: &mut Context<'_>, name: &TopicName, path: &[&str]) -> Outcome {
         }
         ["subscriptions"] => context.engine.stats(topic)?.subscriptions.into_iter().map(|it| it.name).collect(),
         ["properties"] => json!(context.engine.properties(name)?),
-        _ => return Err(call.unknown()),
+        _ => {
+            let set = context.engine.topic_policies(name, call.flag("applied", false))?;
+            policies::read(&set, &path.join("/")).ok_or_else(|| call.unknown())?
+        }
     };
     Ok(Reply::json(&value))
 }

@@ -386,8 +386,7 @@ impl Server {
 
     pub(crate) fn restart(&mut self) -> Result<(), Error> {
         self.cut_connections();
-        self.engine.try_commit()?;
-        Ok(self.engine.reload()?)
+        self.engine.restart()
     }
 
     pub(crate) fn stall(&mut self, stalled: bool) {

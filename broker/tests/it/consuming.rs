@@ -125,7 +125,8 @@ fn a_failover_standby_takes_over() {
     let consumer = first.subscribe("t", Failover, 10);
     let mut second = Wire::connect(broker.url());
     assert_eq!(second.try_subscribe("t", Shared, |_| {}), Err(ErrorCode::ConsumerBusy));
-    second.subscribe("t", Failover, 10);
+    let standby = second.try_subscribe("t", Failover, |open| open.priority_level = Some(1)).unwrap();
+    second.flow(standby, 10);
     assert!(second.drain().is_empty());
     first.ack(consumer, ids[0].clone());
     first.close_consumer(consumer);

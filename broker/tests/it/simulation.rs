@@ -101,3 +101,19 @@ fn an_older_broker_hangs_up_on_newer_commands() {
     world.exchange(conn, &frame(pb::CommandTcClientConnectRequest::default()));
     assert!(world.cluster.is_closing(conn));
 }
+
+#[test]
+fn a_name_goes_to_a_newcomer_only_if_its_holder_is_silent() {
+    let mut world = World::new();
+    let [holder, newcomer] = [0, 0].map(|broker| world.connect(broker));
+    world.exchange(holder, &producer());
+    assert!(world.exchange(newcomer, &producer()).is_empty());
+    assert_eq!(world.exchange(holder, &frame(Command::Pong)), [Command::Ping]);
+    let refused = world.exchange(newcomer, &[]);
+    assert!(matches!(&refused[..], [Command::Error(it)] if it.error == ErrorCode::ProducerBusy.to_wire()));
+
+    world.exchange(newcomer, &producer());
+    world.millis += 5000;
+    assert!(matches!(world.exchange(newcomer, &[])[..], [Command::ProducerSuccess(_)]));
+    assert!(world.cluster.is_closing(holder));
+}

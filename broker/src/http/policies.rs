@@ -1,0 +1,60 @@
+//! The admin routes of the policies that a namespace and a topic can both have.
+
+use serde_json::{Value, json};
+
+use super::api::{Call, Reply};
+use crate::engine::namespaces::{Policies, Quota, Retention};
+
+/// The value at a route, if it is a policy's.
+pub(super) fn read(policies: &Policies, route: &str) -> Option<Value> {
+    Some(match route {
+        "deduplication" | "deduplicationEnabled" => json!(policies.deduplication),
+        "retention" => json!(policies.retention.map(|it| json!({ "retentionTimeInMinutes": it.minutes, "retentionSizeInMB": it.megabytes }))),
+        "messageTTL" => json!(policies.ttl),
+        "backlogQuotaMap" => policies.quota.as_ref().map_or(json!({}), |Quota { bytes, policy }| {
+            json!({ "destination_storage": { "limit": bytes, "limitSize": bytes, "limitTime": -1, "policy": policy } })
+        }),
+        _ => return None,
+    })
+}
+
+/// What `policies` become by a POST or a DELETE to a route.
+pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result<Policies, Reply> {
+    let body = call.json()?;
+    let whole = |value: &Value| value.as_i64().ok_or_else(|| Reply::error(400, "The body lacks a whole number"));
+    match (&*call.method, route) {
+        ("POST", "deduplication" | "deduplicationEnabled") => {
+            policies.deduplication =
+                Some(body.as_bool().ok_or_else(|| Reply::error(400, "The body is true or false"))?);
+        }
+        ("POST", "retention") => {
+            let (minutes, megabytes) = (whole(&body["retentionTimeInMinutes"])?, whole(&body["retentionSizeInMB"])?);
+            if minutes.min(megabytes) < -1 || (minutes == 0) != (megabytes == 0) {
+                return Err(Reply::error(412, "Retention's time and size are both 0, or each is -1 or more than 0"));
+            }
+            policies.retention = Some(Retention { minutes, megabytes });
+        }
+        ("POST", "messageTTL") => {
+            // A topic's is in the query, and a namespace's in the body.
+            let seconds =
+                call.parameter("messageTTL").and_then(|text| text.parse().ok()).map_or_else(|| whole(&body), Ok)?;
+            policies.ttl = Some(seconds.try_into().map_err(|_| Reply::error(412, "Invalid value for message TTL"))?);
+        }
+        ("POST", "backlogQuota") => {
+            if call.parameter("backlogQuotaType").is_some_and(|kind| kind != "destination_storage") {
+                return Err(Reply::error(501, "This broker has quotas on a backlog's size, but none on its age"));
+            }
+            let policy = body["policy"].as_str().filter(|policy| Quota::POLICIES.contains(policy));
+            let policy =
+                policy.ok_or_else(|| Reply::error(400, format!("The policy is one of {:?}", Quota::POLICIES)))?;
+            let bytes = whole(&body["limitSize"]).or_else(|_| whole(&body["limit"]))?;
+            policies.quota = Some(Quota { bytes, policy: policy.into() });
+        }
+        ("DELETE", "deduplication" | "deduplicationEnabled") => policies.deduplication = None,
+        ("DELETE", "retention") => policies.retention = None,
+        ("DELETE", "messageTTL") => policies.ttl = None,
+        ("DELETE", "backlogQuota") => policies.quota = None,
+        _ => return Err(call.unknown()),
+    }
+    Ok(policies)
+}
