@@ -18,10 +18,14 @@ struct Cli {
 enum Command {
     /// Run a small Pulsar-compatible broker
     Broker(Box<broker::Args>),
+    CheckClient(Box<geminga_check::CheckClient>),
+    CheckBroker(Box<geminga_check::CheckBroker>),
 }
 
 fn main() -> ExitCode {
     match Cli::parse_from(broker::with_two_dashes(std::env::args_os())).command {
         Command::Broker(args) => broker::run(*args),
+        Command::CheckClient(check) => check.run(),
+        Command::CheckBroker(check) => check.run(),
     }
 }

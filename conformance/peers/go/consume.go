@@ -73,7 +73,8 @@ func consumerOptions(a args, v values) pulsar.ConsumerOptions {
 	topics := strings.Split(a.at[0], ",")
 	switch {
 	case a.choice("pattern", "false", "true") == 1:
-		options.TopicsPattern = a.at[0]
+		// The client accepts a match of part of the name, and cannot parse a pattern with "-partition-" in it.
+		options.TopicsPattern = a.at[0] + `(-partition[-]\d+)?$`
 	case len(topics) > 1:
 		options.Topics = topics
 	default:

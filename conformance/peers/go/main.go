@@ -18,13 +18,15 @@ import (
 var refusal = regexp.MustCompile(`\b(MetadataError|PersistenceError|AuthenticationError|AuthorizationError|` +
 	`ConsumerBusy|ProducerBlockedQuotaExceededE\w+|TopicNotFound|SubscriptionNotFound|TopicTerminatedError|` +
 	`ProducerBusy|InvalidTopicName|IncompatibleSchema|ConsumerAssignError|InvalidTxnStatus|NotAllowedError|` +
-	`TransactionConflict|TransactionNotFound|ProducerFenced)\b`)
+	`TransactionConflict|TransactionNotFound|ProducerFenced|ServiceNotReady)\b`)
+
+var timedOut = regexp.MustCompile(`timed out|deadline exceeded`)
 
 func main() {
 	// The verbs stop at their first failure, through must and check.
 	defer func() {
 		if failure := recover(); failure != nil {
-			if code := refusal.FindString(fmt.Sprint(failure)); code != "" {
+			if code := refusal.FindString(fmt.Sprint(failure)); code != "" && !timedOut.MatchString(fmt.Sprint(failure)) {
 				line("error", code)
 				return
 			}

@@ -104,5 +104,6 @@ func startID(text string, inclusive bool) pulsar.MessageID {
 	var ledger, entry int64
 	var partition, index int32
 	must(fmt.Sscanf(text, "%d:%d:%d:%d", &ledger, &entry, &partition, &index))
-	return pulsar.NewMessageID(ledger, entry, index, 0)
+	// The client gives a message outside a batch the index 0.
+	return pulsar.NewMessageID(ledger, entry, max(index, 0), 0)
 }

@@ -48,7 +48,9 @@ final class Reading {
             Output.line("highWatermark", text(ends.get(reader), name));
         }
         for (var end : ends.entrySet()) {
-            while (end.getValue() != null && end.getKey().hasMessageAvailable()) {
+            // Asked only once, since the question fails if the connection is lost meanwhile.
+            if (end.getValue() == null || !end.getKey().hasMessageAvailable()) continue;
+            while (true) {
                 Message<T> message = end.getKey().readNext(args.timeoutMillis(), TimeUnit.MILLISECONDS);
                 if (message == null) throw new TimeoutException("a message that is stored did not come");
                 int order = compare((MessageIdAdv) message.getMessageId(), end.getValue());

@@ -1,0 +1,34 @@
+//! Two suites that turn what we believe about Apache Pulsar into measurements.
+//!
+//! - [`CheckClient`] tests any client through a command that keeps the conformance contract.
+//! - [`CheckBroker`] tests how any broker behaves, where a call that returns no error may have done nothing.
+//!
+//! Both are command-line arguments for [`clap`], and are the subcommands `check-client` and `check-broker` of
+//! `geminga` and of this crate's own small binary. They speak to the broker through a wire client that shares no code
+//! with Geminga's.
+
+#![forbid(unsafe_code)]
+
+mod admin;
+mod harness;
+mod outcome;
+mod probe;
+mod process;
+mod relay;
+mod report;
+mod runner;
+mod sample;
+mod semantics;
+mod target;
+mod wire;
+
+use std::hash::{BuildHasher as _, RandomState};
+
+pub use harness::CheckClient;
+pub use sample::SampleClient;
+pub use semantics::CheckBroker;
+
+/// Eight hex digits that no other run or check has.
+fn unique() -> String {
+    format!("{:08x}", RandomState::new().hash_one(()) as u32)
+}

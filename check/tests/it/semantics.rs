@@ -1,0 +1,69 @@
+//! The semantics suite on the embedded broker, on Apache Pulsar, and on servers that are no brokers.
+
+use std::io::Write as _;
+use std::net::TcpListener;
+use std::{env, fs, thread};
+
+use crate::{report, run, with_result};
+
+/// Where the embedded broker is known to differ from Apache Pulsar. `docs/broker-semantics.md` shows these too.
+const DIFFERENCES: &[&str] = &[
+    "acks/bad-id-drops-the-ids-after-it",
+    "fencing/silent-holder-loses-its-name",
+    "restart/keeps-only-what-is-stored",
+];
+
+#[test]
+fn the_embedded_broker_behaves_as_apache_pulsar() {
+    let report = report("check-broker", &[]);
+    let mut failed = with_result(&report, "failed");
+    failed.retain(|check| !DIFFERENCES.iter().any(|name| check["name"] == *name));
+    assert!(failed.is_empty(), "{failed:#?}");
+    assert!(with_result(&report, "passed").len() >= 120, "{report:#}");
+}
+
+#[test]
+#[ignore = "needs Apache Pulsar at PULSAR_SERVICE_URL, with its admin interface at PULSAR_ADMIN_URL"]
+fn every_belief_holds_on_apache_pulsar() {
+    let [url, admin] = ["PULSAR_SERVICE_URL", "PULSAR_ADMIN_URL"].map(|name| env::var(name).expect(name));
+    let report = report("check-broker", &[&url, "--admin-url", &admin, "--skip", "restart"]);
+    assert!(report["success"] == true && report["not_applicable"] == 0, "{:#?}", with_result(&report, "failed"));
+    assert!(report["broker_version"].is_null(), "the version is shown only on failure");
+}
+
+#[test]
+fn what_needs_a_control_that_was_not_given_does_not_apply() {
+    let broker = geminga_broker::Broker::start().unwrap();
+    let report =
+        report("check-broker", &[broker.url(), "--only", "restart", "--only", "moves/unload-loses-partial-acks"]);
+    let reasons: Vec<_> = with_result(&report, "not applicable").iter().map(|check| &check["reason"]).collect();
+    assert_eq!(reasons, ["needs --admin-url", "needs --restart-command", "needs --restart-command"]);
+}
+
+#[test]
+fn a_server_that_hangs_or_babbles_fails_each_check_in_time() {
+    for greeting in [&b""[..], b"HTTP/1.1 400 Bad Request\r\n\r\n", b"\0\0\0\x06\0\0\0\x02\xff\xff"] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("pulsar://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            listener.incoming().flatten().map(|mut socket| (socket.write(greeting), socket)).collect::<Vec<_>>()
+        });
+        let report = report("check-broker", &[&url, "--patience", "1", "--only", "redelivery", "--token", "a-secret"]);
+        assert_eq!((&report["passed"], &report["failed"]), (&0.into(), &12.into()), "{report:#}");
+        assert!(!report.to_string().contains("a-secret"));
+    }
+}
+
+#[test]
+fn the_docs_list_every_belief() {
+    let docs = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-semantics.md")).unwrap();
+    let listing = String::from_utf8(run(&["check-broker", "--list"]).stdout).unwrap();
+    for (name, claim) in listing.lines().map(|line| line.split_once('\t').unwrap()) {
+        let row = format!("| `{name}` | {claim} |");
+        assert!(docs.contains(&row), "docs/broker-semantics.md lacks the row: {row}");
+    }
+    assert_eq!(
+        docs.lines().filter(|line| line.starts_with("| `") && line.contains("| holds |")).count(),
+        listing.lines().count()
+    );
+}
