@@ -1,6 +1,7 @@
 //! One check's hold on the broker: topics of its own, clients for them, and the broker's controls.
 
 use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,19 +31,21 @@ pub(crate) struct Probe {
 
 impl Probe {
     pub(crate) fn new(target: &Target, check: &str) -> Outcome<Self> {
-        let (embedded, url, dialer) = match &target.remote {
-            Some(remote) => (None, remote.url.clone(), remote.dialer.clone()),
+        let (embedded, url, dialer, admin) = match &target.remote {
+            Some(remote) => (None, remote.url.clone(), remote.dialer.clone(), remote.admin.clone()),
             None => {
                 let builder =
                     Broker::builder().auto_create_namespaces(false).deduplication(check.starts_with("dedup/"));
+                let builder = builder.http_address(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
                 let broker = builder.start().expecting("the embedded broker to start")?;
                 let (url, server_version) = (broker.url().to_owned(), target.server_version.clone());
-                (Some(broker), url.clone(), Dialer { server_version, ..Dialer::new(&url, target.patience)? })
+                let dialer = Dialer { server_version, ..Dialer::new(&url, target.patience)? };
+                let admin = Admin::new(broker.http_url().expecting("an admin URL")?, None, None, target.patience)?;
+                (Some(broker), url, dialer, Some(Arc::new(admin)))
             }
         };
         let topic = format!("persistent://{}/chk{}", target.namespace, crate::unique());
         Ok(Self {
-            admin: target.remote.as_ref().and_then(|remote| remote.admin.clone()),
             restart_command: target.remote.as_ref().and_then(|remote| remote.restart_command.clone()),
             namespace: target.namespace.clone(),
             topics: RefCell::new(vec![(topic.clone(), false)]),
@@ -50,6 +53,7 @@ impl Probe {
             url,
             topic,
             embedded,
+            admin,
         })
     }
 

@@ -1,17 +1,15 @@
 //! The semantics suite on the embedded broker, on Apache Pulsar, and on servers that are no brokers.
 
 use std::io::Write as _;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::{env, fs, thread};
+
+use geminga_broker::Broker;
 
 use crate::{report, run, with_result};
 
 /// Where the embedded broker is known to differ from Apache Pulsar. `docs/broker-semantics.md` shows these too.
-const DIFFERENCES: &[&str] = &[
-    "acks/bad-id-drops-the-ids-after-it",
-    "fencing/silent-holder-loses-its-name",
-    "restart/keeps-only-what-is-stored",
-];
+const DIFFERENCES: &[&str] = &["admin/expiry-of-nothing", "admin/key-shared-policy-must-match"];
 
 #[test]
 fn the_embedded_broker_behaves_as_apache_pulsar() {
@@ -19,7 +17,7 @@ fn the_embedded_broker_behaves_as_apache_pulsar() {
     let mut failed = with_result(&report, "failed");
     failed.retain(|check| !DIFFERENCES.iter().any(|name| check["name"] == *name));
     assert!(failed.is_empty(), "{failed:#?}");
-    assert!(with_result(&report, "passed").len() >= 120, "{report:#}");
+    assert_eq!(report["not_applicable"], 0);
 }
 
 #[test]
@@ -33,11 +31,22 @@ fn every_belief_holds_on_apache_pulsar() {
 
 #[test]
 fn what_needs_a_control_that_was_not_given_does_not_apply() {
-    let broker = geminga_broker::Broker::start().unwrap();
+    let broker = Broker::start().unwrap();
     let report =
         report("check-broker", &[broker.url(), "--only", "restart", "--only", "moves/unload-loses-partial-acks"]);
     let reasons: Vec<_> = with_result(&report, "not applicable").iter().map(|check| &check["reason"]).collect();
     assert_eq!(reasons, ["needs --admin-url", "needs --restart-command", "needs --restart-command"]);
+}
+
+#[test]
+fn only_the_runs_own_topics_are_removed() {
+    let broker = Broker::builder().http_address(SocketAddr::from(([127, 0, 0, 1], 0))).start().unwrap();
+    broker.create_topic("precious").unwrap();
+    let words = [broker.url(), "--admin-url", broker.http_url().unwrap(), "--only", "moves", "--only", "dispatch"];
+    let report = report("check-broker", &words);
+    assert!(report["success"] == true && report["not_applicable"] == 0, "{report:#}");
+    assert_eq!(broker.topics().len(), 1);
+    assert!(broker.create_topic("precious").is_err(), "it is still there");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 package peer;
 
+import java.io.IOException;
 import java.util.*;
 import java.util.concurrent.*;
 import org.apache.pulsar.client.api.*;
@@ -12,9 +13,7 @@ final class Reading {
         List<String> names = names(client, args.at(0));
         Output.line("partitions", isPlain(names, args.at(0)) ? 0 : names.size());
         for (String name : names) {
-            try (var reader = client.newReader().topic(name).startMessageId(MessageId.latest).create()) {
-                Output.line("partition", TopicName.getPartitionIndex(name) + " " + text(last(reader), name));
-            }
+            Output.line("partition", TopicName.getPartitionIndex(name) + " " + text(last(client, name), name));
         }
     }
 
@@ -37,21 +36,22 @@ final class Reading {
     private static <T> void fetch(PulsarClient client, Args args, Values<T> values) throws Exception {
         MessageId start = start(args.at(2));
         long room = Long.parseLong(args.at(3));
-        var ends = new LinkedHashMap<Reader<T>, MessageIdAdv>();
+        boolean inclusive = args.choice("start", "inclusive", "exclusive").equals("inclusive");
+        var ends = new LinkedHashMap<String, MessageIdAdv>();
         for (String name : partitions(client, args)) {
-            ReaderBuilder<T> builder = client.newReader(values.schema()).topic(name).startMessageId(start)
-                .cryptoFailureAction(ConsumerCryptoFailureAction.CONSUME);
-            if (args.choice("start", "inclusive", "exclusive").equals("inclusive")) builder.startMessageIdInclusive();
-            if (args.has("decrypt")) builder.cryptoKeyReader(args.keys("decrypt"));
-            Reader<T> reader = builder.create();
-            ends.put(reader, last(reader));
-            Output.line("highWatermark", text(ends.get(reader), name));
+            ends.put(name, last(client, name));
+            Output.line("highWatermark", text(ends.get(name), name));
         }
         for (var end : ends.entrySet()) {
-            // Asked only once, since the question fails if the connection is lost meanwhile.
-            if (end.getValue() == null || !end.getKey().hasMessageAvailable()) continue;
+            // Not hasMessageAvailable(), which fails if the connection is lost meanwhile.
+            if (end.getValue() == null || compare((MessageIdAdv) start, end.getValue()) >= (inclusive ? 1 : 0)) continue;
+            ReaderBuilder<T> builder = client.newReader(values.schema()).topic(end.getKey()).startMessageId(start)
+                .cryptoFailureAction(ConsumerCryptoFailureAction.CONSUME);
+            if (inclusive) builder.startMessageIdInclusive();
+            if (args.has("decrypt")) builder.cryptoKeyReader(args.keys("decrypt"));
+            Reader<T> reader = builder.create();
             while (true) {
-                Message<T> message = end.getKey().readNext(args.timeoutMillis(), TimeUnit.MILLISECONDS);
+                Message<T> message = reader.readNext(args.timeoutMillis(), TimeUnit.MILLISECONDS);
                 if (message == null) throw new TimeoutException("a message that is stored did not come");
                 int order = compare((MessageIdAdv) message.getMessageId(), end.getValue());
                 if (order > 0) break;
@@ -77,9 +77,11 @@ final class Reading {
     }
 
     /** The partition's last id, or null if it is empty. */
-    private static MessageIdAdv last(Reader<?> reader) throws PulsarClientException {
-        var last = (MessageIdAdv) reader.getLastMessageIds().get(0);
-        return last.getEntryId() < 0 ? null : last;
+    private static MessageIdAdv last(PulsarClient client, String name) throws IOException {
+        try (var reader = client.newReader().topic(name).startMessageId(MessageId.latest).create()) {
+            var last = (MessageIdAdv) reader.getLastMessageIds().get(0);
+            return last.getEntryId() < 0 ? null : last;
+        }
     }
 
     private static String text(MessageId id, String topic) {
