@@ -96,3 +96,9 @@ pub const DEFAULT_MAX_MESSAGE_SIZE: usize = 5 * 1024 * 1024;
 pub const FRAME_PADDING: usize = 10 * 1024;
 
 const CHECKSUM_END: usize = 6;
+
+/// The timestamp and the index in a broker's entry metadata. Malformed metadata has neither.
+pub fn read_broker_metadata(bytes: &[u8]) -> (Option<u64>, Option<u64>) {
+    let parsed = <super::pb::BrokerEntryMetadata as prost::Message>::decode(bytes).unwrap_or_default();
+    (parsed.broker_timestamp, parsed.index)
+}

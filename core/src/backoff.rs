@@ -1,0 +1,142 @@
+//! Growing delays, and the state of something that is tried again.
+
+use std::time::Duration;
+
+use crate::context::Cx;
+use crate::signal::Target;
+use crate::time::Time;
+use crate::timers::{Alarm, Timer};
+use crate::{Error, ErrorKind};
+
+/// A delay that doubles with each failure, up to a cap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    first: Duration,
+    cap: Duration,
+}
+
+impl Backoff {
+    /// Starts at `first` and doubles up to `cap`.
+    pub const fn exponential(first: Duration, cap: Duration) -> Self {
+        Self { first, cap }
+    }
+
+    /// Always the same delay.
+    pub const fn fixed(delay: Duration) -> Self {
+        Self { first: delay, cap: delay }
+    }
+
+    /// The delay after a failure that had `earlier` failures before it.
+    pub fn delay(&self, earlier: u32) -> Duration {
+        self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.cap)
+    }
+
+    pub(crate) fn check(&self, what: &str) -> Result<(), Error> {
+        if self.first > self.cap {
+            return Err(Error::settings(format_args!("the {what} starts at {:?}, above its cap", self.first)));
+        }
+        Ok(())
+    }
+}
+
+/// The waits between attempts, and the deadline for all of them.
+pub(crate) struct Retry {
+    /// With a deadline, only failures that can pass are retried. Without one, all are.
+    deadline: Time,
+    failures: u32,
+    last: Option<Error>,
+    timer: Timer,
+}
+
+impl Retry {
+    pub(crate) fn until(deadline: Time) -> Self {
+        Self { deadline, failures: 0, last: None, timer: Timer::default() }
+    }
+
+    pub(crate) fn endless() -> Self {
+        Self::until(Time::NEVER)
+    }
+
+    /// When an attempt that starts now must end.
+    pub(crate) fn attempt_deadline(&self, cx: &mut Cx<'_>) -> Time {
+        cx.operation_deadline().min(self.deadline)
+    }
+
+    /// Arms the timer for another attempt if `error` allows one, or gives the error to end with.
+    pub(crate) fn failed(&mut self, cx: &mut Cx<'_>, target: Target, error: Error) -> Result<(), Error> {
+        if self.deadline != Time::NEVER && !error.is_retryable() {
+            return Err(error);
+        }
+        self.wait(cx, target, error)
+    }
+
+    /// Arms the timer for another attempt, whatever the error, if there is time for one.
+    pub(crate) fn wait(&mut self, cx: &mut Cx<'_>, target: Target, error: Error) -> Result<(), Error> {
+        let now = cx.now();
+        // An attempt that the deadline cut short says less than the one before it.
+        if now < self.deadline || error.kind() != ErrorKind::Timeout || self.last.is_none() {
+            self.last = Some(error);
+        }
+        if now >= self.deadline {
+            return Err(self.out_of_time());
+        }
+        let delay = cx.options.backoff.delay(self.failures);
+        let delay = delay - delay / 4096 * cx.random.below(1024);
+        self.failures = self.failures.saturating_add(1);
+        cx.timers.set(&mut self.timer, (now + delay).min(self.deadline), target);
+        Ok(())
+    }
+
+    /// If `alarm` ends this wait: whether to make another attempt, or the error to end with.
+    pub(crate) fn rang(&mut self, cx: &mut Cx<'_>, alarm: Alarm) -> Option<Result<(), Error>> {
+        self.timer.rang(alarm).then(|| if cx.now() < self.deadline { Ok(()) } else { Err(self.out_of_time()) })
+    }
+
+    /// Forgets past failures and the deadline.
+    pub(crate) fn succeeded(&mut self, cx: &mut Cx<'_>) {
+        self.cancel(cx);
+        *self = Self::endless();
+    }
+
+    pub(crate) fn cancel(&mut self, cx: &mut Cx<'_>) {
+        cx.timers.cancel(&mut self.timer);
+    }
+
+    /// Starts as if `failures` attempts had failed already.
+    pub(crate) fn resume_at(&mut self, failures: u32) {
+        self.failures = failures;
+    }
+
+    pub(crate) fn note(&mut self, error: Error) {
+        self.last = Some(error);
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.timer.is_armed()
+    }
+
+    pub(crate) fn last_error(&self) -> Option<&Error> {
+        self.last.as_ref()
+    }
+
+    fn out_of_time(&self) -> Error {
+        match &self.last {
+            Some(error) if error.kind() == ErrorKind::Timeout => error.clone(),
+            last => Error::timeout("retrying").because(last.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_cap() {
+        let backoff = Backoff::exponential(Duration::from_millis(100), Duration::from_secs(1));
+        let delays = [0, 1, 3, 4, u32::MAX].map(|earlier| backoff.delay(earlier).as_millis());
+        assert_eq!(delays, [100, 200, 800, 1000, 1000]);
+        assert_eq!(Backoff::fixed(Duration::MAX).delay(9), Duration::MAX);
+        assert!(Backoff::exponential(Duration::MAX, Duration::ZERO).check("delay").is_err());
+    }
+}

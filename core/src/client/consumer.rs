@@ -1,0 +1,217 @@
+use std::time::Duration;
+
+use geminga_proto::{MessageId, TopicName};
+
+use super::Client;
+use crate::consumer::Consumer;
+use crate::context::Cx;
+use crate::{Clock, ConsumerId, Error, Message, OperationId, Output, SavedPosition, StartAt, Status, TransactionId};
+
+/// One consumer's or reader's operations, from [`Client::consumer`].
+#[derive(Debug)]
+pub struct ConsumerRef<'a> {
+    client: &'a mut Client,
+    id: ConsumerId,
+}
+
+impl<'a> ConsumerRef<'a> {
+    #[inline]
+    pub(super) fn new(client: &'a mut Client, id: ConsumerId) -> Result<Self, Error> {
+        if client.parts.consumers.contains_key(&id) { Ok(Self { client, id }) } else { Err(Error::closed("consumer")) }
+    }
+
+    /// Hands over the next message. After `None`, [`Event::Readable`](crate::Event::Readable) says when to try again.
+    ///
+    /// An error about [one message](Error::unreadable), a [skip](crate::ErrorKind::Skipped), one lost topic of several or
+    /// a refused dead letter comes once, and receiving goes on. Others, and the
+    /// [end](crate::ErrorKind::EndOfTopic), repeat.
+    #[inline]
+    pub fn receive(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
+        self.run(clock, |cx, consumer| consumer.receive(cx))
+    }
+
+    /// Queues an ack. It goes out with others, and nothing says whether it arrived; if not, the message comes again.
+    ///
+    /// On a reader that [tracks work](crate::ReaderOptions::track_work), this marks the message as done.
+    #[inline]
+    pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.ack(cx, id, false))
+    }
+
+    /// Queues an ack for each id, or for none if one is refused.
+    pub fn ack_all(&mut self, clock: &impl Clock, ids: &[MessageId]) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.ack_all(cx, ids))
+    }
+
+    /// Queues an ack for this message and all before it in its partition. Exclusive and Failover only.
+    pub fn ack_cumulative(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.ack(cx, id, true))
+    }
+
+    /// Sends acks at once; the operation ends when the broker has handled them. For part of a batch, that has an effect
+    /// only if the broker has batch-index acks on.
+    pub fn ack_confirmed(&mut self, clock: &impl Clock, ids: &[MessageId]) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, false, None))
+    }
+
+    /// As [`ack_confirmed`](Self::ack_confirmed), for a cumulative ack.
+    pub fn ack_cumulative_confirmed(&mut self, clock: &impl Clock, id: MessageId) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], true, None))
+    }
+
+    /// Acknowledges within a transaction. The commit waits for the operation, and fails if it does.
+    pub fn ack_in(
+        &mut self,
+        clock: &impl Clock,
+        transaction: TransactionId,
+        ids: &[MessageId],
+    ) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, false, Some(transaction)))
+    }
+
+    /// As [`ack_in`](Self::ack_in), for a cumulative ack.
+    pub fn ack_cumulative_in(
+        &mut self,
+        clock: &impl Clock,
+        transaction: TransactionId,
+        id: MessageId,
+    ) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], true, Some(transaction)))
+    }
+
+    /// Sends the queued acks now.
+    pub fn flush_acks(&mut self, clock: &impl Clock) {
+        let _ = self.run(clock, |cx, consumer| {
+            consumer.flush_acks(cx);
+            Ok(())
+        });
+    }
+
+    /// Counts a failed attempt. The message comes again after the nack delay, or goes to the dead-letter topic.
+    ///
+    /// Here only this message is handed over again. The broker redelivers whole entries, so another consumer may also
+    /// get the unacknowledged rest of its batch.
+    pub fn nack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.nack(cx, id, None))
+    }
+
+    /// As [`nack`](Self::nack), with this delay.
+    pub fn retry_after(&mut self, clock: &impl Clock, id: MessageId, delay: Duration) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.nack(cx, id, Some(delay)))
+    }
+
+    /// Has every message that is not acknowledged delivered again, at once.
+    pub fn redeliver_all(&mut self, clock: &impl Clock) -> Result<(), Error> {
+        self.run(clock, |cx, consumer| consumer.redeliver_all(cx))
+    }
+
+    /// Stops or resumes asking for messages. Those that were already asked for still come, and can be received.
+    pub fn set_paused(&mut self, clock: &impl Clock, paused: bool) {
+        let _ = self.run(clock, |cx, consumer| {
+            consumer.set_paused(cx, paused);
+            Ok(())
+        });
+    }
+
+    /// Moves the whole subscription. Nothing that was fetched before is handed over after this call, and the next
+    /// message is the target. One seek can run at a time.
+    pub fn seek(&mut self, clock: &impl Clock, to: &StartAt) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.seek(cx, to))
+    }
+
+    /// Asks for each partition's last message, as [`Output::LastIds`].
+    pub fn last_ids(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.last_ids(cx))
+    }
+
+    /// Asks for the broker's view of this consumer, as [`Output::Stats`].
+    pub fn stats(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.stats(cx))
+    }
+
+    /// Asks whether a reader would get something without a new publish, as [`Output::Available`].
+    pub fn has_available(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.has_available(cx))
+    }
+
+    /// Where a reader stands.
+    pub fn position(&self) -> Result<SavedPosition, Error> {
+        self.get()?.position()
+    }
+
+    /// Ties an id that was parsed, or that another consumer received, to one of this consumer's topics.
+    pub fn locate(&self, topic: &str, id: MessageId) -> Result<MessageId, Error> {
+        self.get()?.locate(topic, id)
+    }
+
+    /// Deletes the subscription, and closes. With other consumers attached that fails, unless it is forced.
+    pub fn unsubscribe(&mut self, clock: &impl Clock, force: bool) -> Result<OperationId, Error> {
+        self.run(clock, |cx, consumer| consumer.unsubscribe(cx, force))
+    }
+
+    /// Hands over no more messages, goes on taking acks and nacks until none is outstanding, and closes, all within
+    /// `time`. What is not acknowledged by then goes to another consumer.
+    pub fn drain(&mut self, clock: &impl Clock, time: Duration) -> OperationId {
+        self.end(clock, Some(time))
+    }
+
+    /// Sends the queued acks and dead letters, and detaches, within the operation timeout. The subscription stays.
+    pub fn close(&mut self, clock: &impl Clock) -> OperationId {
+        self.end(clock, None)
+    }
+
+    /// What state it is in.
+    pub fn status(&self) -> Status {
+        self.get().map_or(Status::CLOSED, Consumer::status)
+    }
+
+    /// The topics and partitions that it reads now.
+    pub fn topics(&self) -> impl Iterator<Item = &TopicName> {
+        self.get().into_iter().flat_map(Consumer::topics)
+    }
+
+    /// Those on which the broker has made it the active consumer of a Failover subscription.
+    pub fn active_topics(&self) -> impl Iterator<Item = &TopicName> {
+        self.get().into_iter().flat_map(Consumer::active_topics)
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.get().map_or("", Consumer::name)
+    }
+
+    /// The subscription's name.
+    pub fn subscription(&self) -> &str {
+        self.get().map_or("", Consumer::subscription)
+    }
+
+    /// What each attached source believes that the broker may still send.
+    #[doc(hidden)]
+    pub fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
+        self.get().into_iter().flat_map(Consumer::permit_balances)
+    }
+
+    fn end(&mut self, clock: &dyn Clock, drain: Option<Duration>) -> OperationId {
+        let operation = self.client.shared.operation();
+        let close = |cx: &mut Cx<'_>, consumer: &mut Consumer| consumer.close(cx, Some(operation), drain);
+        if self.client.run(clock, |cx, parts| parts.with_consumer(cx, self.id, close)).is_none() {
+            self.client.shared.done(operation, Ok(Output::Nothing));
+        }
+        operation
+    }
+
+    fn get(&self) -> Result<&Consumer, Error> {
+        self.client.parts.consumers.get(&self.id).map(|consumer| &**consumer).ok_or_else(|| Error::closed("consumer"))
+    }
+
+    #[inline]
+    fn run<T>(
+        &mut self,
+        clock: &dyn Clock,
+        call: impl FnOnce(&mut Cx<'_>, &mut Consumer) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.client
+            .run(clock, |cx, parts| parts.with_consumer(cx, self.id, call))
+            .unwrap_or_else(|| Err(Error::closed("consumer")))
+    }
+}

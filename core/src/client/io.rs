@@ -1,0 +1,178 @@
+//! What the event loop reports back: connections, bytes, and the answers to requests.
+
+use super::{Client, Parts};
+use crate::context::Cx;
+use crate::net::Incoming;
+use crate::signal::{Reply, Target};
+use crate::{
+    Clock, Credentials, CredentialsRequest, DataKey, Error, ErrorKind, Input, JobResult, KeyFault, LinkId, Request,
+    SealingKey, Transmit, UnwrapKey, WrapKey,
+};
+
+impl Client {
+    /// The link's socket is connected, and its TLS handshake is over or under way.
+    pub fn handle_connected(&mut self, clock: &impl Clock, link: LinkId) {
+        self.run(clock, |cx, _| cx.connected(link));
+    }
+
+    /// The link could not be connected, or has ended. Give an end of stream as [`std::io::ErrorKind::UnexpectedEof`].
+    pub fn handle_closed(&mut self, clock: &impl Clock, link: LinkId, error: impl Into<Error>) {
+        let error = error.into();
+        self.run(clock, |cx, _| cx.fail_link(link, error));
+    }
+
+    /// Takes what a link has read.
+    pub fn handle_input(&mut self, clock: &impl Clock, input: Input<'_>) {
+        let link = input.link;
+        self.run(clock, |cx, parts| {
+            // Frames for one partition come in runs, and what follows from them is done once per run.
+            let mut run: Option<(u64, Target)> = None;
+            for incoming in input.frames.drain(..) {
+                if let Err(error) = parts.take(cx, link, incoming, &mut run) {
+                    parts.end_run(cx, &mut run);
+                    return cx.fail_link(link, error);
+                }
+            }
+            parts.end_run(cx, &mut run);
+        });
+    }
+
+    /// Fills `transmit` with the link's next output, unless it still has some. Gives whether there is any to write.
+    ///
+    /// Call it when the socket can take more: until then, the client knows that a send has not left.
+    pub fn poll_transmit(&mut self, clock: &impl Clock, link: LinkId, transmit: &mut Transmit) -> bool {
+        transmit.serve(link);
+        if !transmit.is_empty() {
+            return true;
+        }
+        let mut cx = Cx::new(&mut self.shared, clock);
+        cx.take_commands(link, transmit);
+        while !transmit.is_full() {
+            let Some(Target::Partition(id, slot)) = cx.next_sender(link) else { break };
+            self.parts.with_producer(id, |producer| producer.transmit(&mut cx, slot, link, transmit));
+        }
+        // Failing a send can close its producer, and that command must not be left behind.
+        cx.take_commands(link, transmit);
+        cx.pulled(link, !transmit.is_empty());
+        self.parts.settle(&mut cx);
+        !transmit.is_empty()
+    }
+
+    /// All that the link has handed out is written, and flushed through any TLS layer.
+    pub fn handle_written(&mut self, clock: &impl Clock, link: LinkId) {
+        self.run(clock, |cx, _| cx.written(link));
+    }
+
+    /// Answers [`Request::Credentials`]. A [retryable](Error::is_retryable) error is retried; any other fails an open.
+    pub fn handle_credentials(
+        &mut self,
+        clock: &impl Clock,
+        request: &CredentialsRequest,
+        credentials: Result<Credentials, Error>,
+    ) {
+        self.run(clock, |cx, _| cx.credentials_came(request, credentials));
+    }
+
+    /// Answers [`Request::WrapKey`].
+    pub fn handle_sealing_key(&mut self, clock: &impl Clock, request: &WrapKey, key: Result<SealingKey, Error>) {
+        self.run(clock, |cx, _| cx.finish_request(request.call, key.map(Reply::SealingKey)));
+    }
+
+    /// Answers [`Request::UnwrapKey`].
+    pub fn handle_data_key(&mut self, clock: &impl Clock, request: &UnwrapKey, key: Result<DataKey, Error>) {
+        self.run(clock, |cx, _| cx.finish_request(request.call, key.map(Reply::DataKey)));
+    }
+
+    /// Answers [`Request::Job`].
+    pub fn handle_job(&mut self, clock: &impl Clock, result: JobResult) {
+        self.run(clock, |cx, _| cx.finish_request(result.call, Ok(Reply::Job(result.finished))));
+    }
+
+    /// Says that the event loop will not do what a request asks, so that nothing waits for its deadline.
+    pub fn decline(&mut self, clock: &impl Clock, request: Request) {
+        let declined = |kind, what: &str| Error::new(kind, format_args!("the event loop declined to {what}"));
+        self.run(clock, |cx, _| match request {
+            Request::Dial(dial) if dial.tls => {
+                cx.fail_link(dial.link, declined(ErrorKind::InvalidSettings, "connect with TLS"))
+            }
+            Request::Dial(dial) => cx.fail_link(dial.link, declined(ErrorKind::Connection, "connect")),
+            Request::Write(link) => cx.fail_link(link, declined(ErrorKind::Connection, "write")),
+            Request::Close(_) => {}
+            Request::Credentials(request) => {
+                cx.credentials_came(&request, Err(declined(ErrorKind::CredentialsRejected, "fetch credentials")))
+            }
+            Request::WrapKey(WrapKey { call, .. }) | Request::UnwrapKey(UnwrapKey { call, .. }) => {
+                cx.finish_request(call, Err(declined(ErrorKind::Key(KeyFault::Missing), "fetch a key")));
+            }
+            Request::Job(job) => cx.finish_request(job.call(), Err(declined(ErrorKind::InvalidCall, "run a job"))),
+        });
+    }
+}
+
+impl Parts {
+    /// An error ends the link.
+    #[inline]
+    fn take(
+        &mut self,
+        cx: &mut Cx<'_>,
+        link: LinkId,
+        incoming: Incoming,
+        run: &mut Option<(u64, Target)>,
+    ) -> Result<(), Error> {
+        match incoming {
+            Incoming::Receipt(receipt) => match self.start_run(cx, link, receipt.producer_id, run)? {
+                Target::Partition(id, slot) => {
+                    self.producers.get_mut(&id).into_iter().for_each(|producer| producer.receipt(cx, slot, &receipt))
+                }
+                _ => return Ok(()),
+            },
+            Incoming::Message(arrival) => {
+                if let Target::Source(id, source) = self.start_run(cx, link, arrival.head.consumer_id, run)?
+                    && let Some(consumer) = self.consumers.get_mut(&id)
+                {
+                    consumer.arrive(cx, source, arrival)?;
+                }
+            }
+            // A command can attach or detach, which must be in force before the next frame is looked at.
+            Incoming::Command(command) => {
+                self.end_run(cx, run);
+                cx.command_came(link, *command)?;
+                self.settle(cx);
+            }
+            Incoming::Progress => drop(cx.heard_from(link)),
+            Incoming::Broken(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start_run(
+        &mut self,
+        cx: &mut Cx<'_>,
+        link: LinkId,
+        wire: u64,
+        run: &mut Option<(u64, Target)>,
+    ) -> Result<Target, Error> {
+        if let Some((_, target)) = run.filter(|(own, _)| *own == wire) {
+            return Ok(target);
+        }
+        self.end_run(cx, run);
+        if cx.heard_from(link) == Some(false) {
+            return Err(Error::protocol("a receipt or a message came before the handshake was over"));
+        }
+        Ok(run.insert((wire, cx.net.bound(link, wire).unwrap_or(Target::Nobody))).1)
+    }
+
+    #[inline]
+    fn end_run(&mut self, cx: &mut Cx<'_>, run: &mut Option<(u64, Target)>) {
+        match run.take() {
+            Some((_, Target::Partition(id, slot))) => {
+                self.with_producer(id, |producer| producer.advance(cx, slot));
+            }
+            Some((_, Target::Source(id, source))) => {
+                self.with_consumer(cx, id, |cx, consumer| consumer.advance(cx, source));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,75 @@
+use super::Client;
+use crate::consumer::Table;
+use crate::{Clock, ConsumerId, Error, Message, OperationId, TableChange, WatchId};
+
+/// One table view's contents, from [`Client::table_view`]: the latest message of each key.
+///
+/// Messages without a key are ignored, and an empty or null payload deletes its key. Binary keys are in base64.
+#[derive(Debug)]
+pub struct TableViewRef<'a> {
+    client: &'a mut Client,
+    id: ConsumerId,
+}
+
+impl<'a> TableViewRef<'a> {
+    pub(super) fn new(client: &'a mut Client, id: ConsumerId) -> Result<Self, Error> {
+        match client.parts.consumers.get(&id).map(|consumer| consumer.table.is_some()) {
+            Some(true) => Ok(Self { client, id }),
+            Some(false) => Err(Error::call("this is not a table view")),
+            None => Err(Error::closed("table view")),
+        }
+    }
+
+    /// The key's latest message.
+    pub fn get(&self, key: &str) -> Option<&Message> {
+        self.table()?.values.get(key)
+    }
+
+    /// Every key with its latest message, in the order of the keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Message)> {
+        self.table().into_iter().flat_map(|table| &table.values).map(|(key, message)| (&**key, message))
+    }
+
+    /// How many keys there are.
+    pub fn len(&self) -> usize {
+        self.table().map_or(0, |table| table.values.len())
+    }
+
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The operation ends once the view has all that was published before this call.
+    pub fn refresh(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
+        let refresh =
+            self.client.run(clock, |cx, parts| parts.with_consumer(cx, self.id, |cx, consumer| consumer.refresh(cx)));
+        refresh.unwrap_or_else(|| Err(Error::closed("table view")))
+    }
+
+    /// Starts following changes. With `existing`, every present key comes first, so that nothing falls in between.
+    pub fn watch(&mut self, existing: bool) -> WatchId {
+        let id = WatchId(self.client.shared.serial());
+        self.table_mut().into_iter().for_each(|table| table.watch(id, existing));
+        id
+    }
+
+    /// The next change. After `None`, [`Event::Readable`](crate::Event::Readable) says when to try again. A message that
+    /// could not be read comes as an error, once.
+    pub fn next_change(&mut self, watch: WatchId) -> Result<Option<TableChange>, Error> {
+        self.client.parts.consumers.get_mut(&self.id).ok_or_else(|| Error::closed("table view"))?.next_change(watch)
+    }
+
+    /// Stops following changes.
+    pub fn unwatch(&mut self, watch: WatchId) {
+        self.table_mut().into_iter().for_each(|table| table.unwatch(watch));
+    }
+
+    fn table(&self) -> Option<&Table> {
+        self.client.parts.consumers.get(&self.id)?.table.as_deref()
+    }
+
+    fn table_mut(&mut self) -> Option<&mut Table> {
+        self.client.parts.consumers.get_mut(&self.id)?.table.as_deref_mut()
+    }
+}

@@ -1,0 +1,183 @@
+//! Putting chunked messages together, and remembering where their chunks lie.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use geminga_proto::internal::direct::Position;
+use geminga_proto::internal::pb::command_ack::ValidationError;
+
+use super::unpack::Damage;
+use crate::net::Stored;
+use crate::producer::MAX_CHUNKS;
+use crate::time::Time;
+use crate::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Reassembler {
+    /// Oldest first.
+    partial: Vec<Partial>,
+    /// The chunks of messages that are whole or given up, by the last, until they are acknowledged. Copies that a
+    /// producer resent are among them, so that they go when the message does and not before.
+    pub(super) spans: BTreeMap<Position, Vec<Position>>,
+    /// The latest messages that were completed, to know the tail of a resend.
+    completed: VecDeque<(String, u64)>,
+    /// The latest messages that were acknowledged, so that a second ack is no error.
+    acked: VecDeque<Position>,
+}
+
+pub(super) struct Partial {
+    uuid: String,
+    /// Empty once the message is known to be unreadable.
+    pub(super) pieces: Vec<Stored>,
+    /// The latest chunk's metadata.
+    pub(super) sample: Stored,
+    pub(super) positions: Vec<Position>,
+    /// Where chunk 0 of the copy being assembled lies.
+    pub(super) first: Option<Position>,
+    pub(super) bytes: usize,
+    pub(super) damage: Option<Damage>,
+    last_heard: Time,
+}
+
+impl Reassembler {
+    /// Takes a chunk. Gives its message once the last chunk is in, whether or not it can be read.
+    pub(super) fn add(
+        &mut self,
+        position: Position,
+        chunk: Stored,
+        retained: usize,
+        damage: Option<Damage>,
+        max_size: usize,
+        now: Time,
+    ) -> Option<Partial> {
+        let metadata = chunk.metadata();
+        let (uuid, id, count) =
+            (metadata.uuid.unwrap_or_default(), metadata.chunk_id.unwrap_or(-1), metadata.num_chunks.unwrap_or(0));
+        let index = self.partial.iter().position(|partial| partial.uuid == uuid).unwrap_or_else(|| {
+            let (uuid, sample) = (uuid.to_owned(), chunk.without_payload());
+            self.partial.push(Partial {
+                uuid,
+                pieces: Vec::new(),
+                sample,
+                positions: Vec::new(),
+                first: None,
+                bytes: 0,
+                damage: None,
+                last_heard: now,
+            });
+            self.partial.len() - 1
+        });
+        let partial = &mut self.partial[index];
+        partial.last_heard = now;
+        if let Err(place) = partial.positions.binary_search(&position) {
+            partial.positions.insert(place, position);
+        }
+        if id == 0 {
+            (partial.pieces, partial.bytes, partial.damage) = (Vec::new(), 0, None);
+            (partial.first, partial.sample) = (Some(position), chunk.without_payload());
+        }
+        let (held, claimed) = (partial.pieces.len() as i64, metadata.total_chunk_size.unwrap_or(0) as u32 as usize);
+        let problem = if !(0..count).contains(&id) {
+            Some(Damage::corrupt(
+                ValidationError::BatchDeSerializeError,
+                format_args!("it claims to be chunk {id} of {count}"),
+            ))
+        } else if claimed.max(partial.bytes / 2) > max_size || partial.positions.len() > MAX_CHUNKS {
+            Some(Damage::too_large(claimed.max(partial.bytes), max_size))
+        } else {
+            (i64::from(id) > held).then(|| incomplete(format_args!("chunk {held} of its {count} is missing")))
+        };
+        if let Some(damage) = damage.or(problem).filter(|_| partial.damage.is_none()) {
+            (partial.pieces, partial.bytes, partial.damage) = (Vec::new(), 0, Some(damage));
+        }
+        let is_last = id >= count.saturating_sub(1) || partial.positions.len() > MAX_CHUNKS;
+        if partial.damage.is_none() && i64::from(id) == held {
+            partial.bytes += retained + size_of::<Stored>();
+            partial.pieces.push(chunk.clone());
+        }
+        let partial = is_last.then(|| self.partial.remove(index))?;
+        if partial.damage.is_none() {
+            remember(&mut self.completed, (partial.uuid.clone(), metadata.publish_time));
+        }
+        Some(partial)
+    }
+
+    /// Gives up the oldest incomplete message, while there are more than `count` or they hold more than `bytes`.
+    pub(super) fn evict(&mut self, count: usize, bytes: usize) -> Option<Partial> {
+        let over = self.partial.len() > count || (self.partial.len() > 1 && self.bytes() > bytes);
+        over.then(|| self.partial.remove(0).given_up("too many messages were incomplete at once"))
+    }
+
+    /// Gives up a message whose last chunk so far came at or before `cutoff`.
+    pub(super) fn expire(&mut self, cutoff: Time) -> Option<Partial> {
+        let index = self.partial.iter().position(|partial| partial.last_heard <= cutoff)?;
+        Some(self.partial.remove(index).given_up("its next chunk did not come in time"))
+    }
+
+    /// Restarts every clock, because it was we who held the chunks up.
+    pub(super) fn excuse(&mut self, now: Time) {
+        self.partial.iter_mut().for_each(|partial| partial.last_heard = now);
+    }
+
+    pub(super) fn longest_silence(&self) -> Option<Time> {
+        self.partial.iter().map(|partial| partial.last_heard).min()
+    }
+
+    /// Whether it is the start of a resend of a message that came whole.
+    pub(super) fn is_resend(&self, partial: &Partial) -> bool {
+        let time = partial.sample.metadata().publish_time;
+        partial.first.is_some() && self.completed.iter().any(|(uuid, own)| *uuid == partial.uuid && *own == time)
+    }
+
+    /// The earliest chunk of any message that is not complete at or before `position`.
+    #[inline]
+    pub(super) fn floor(&self, position: Position) -> Option<Position> {
+        if self.partial.is_empty() && self.spans.is_empty() {
+            return None;
+        }
+        let later = self.spans.range(position..).filter(|(last, _)| **last != position).map(|(_, all)| all);
+        later.chain(self.partial.iter().map(|partial| &partial.positions)).filter_map(|all| all.first().copied()).min()
+    }
+
+    /// Forgets a message, and gives all its chunks if it has any.
+    #[inline]
+    pub(super) fn settle(&mut self, last: Position) -> Option<Vec<Position>> {
+        if self.spans.is_empty() {
+            return None;
+        }
+        self.spans.remove(&last).inspect(|_| remember(&mut self.acked, last))
+    }
+
+    pub(super) fn was_acked(&self, last: Position) -> bool {
+        self.acked.contains(&last)
+    }
+
+    pub(super) fn drop_partial(&mut self) {
+        self.partial = Vec::new();
+        self.completed = VecDeque::new();
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.partial.iter().map(|partial| partial.bytes).sum()
+    }
+}
+
+impl Partial {
+    fn given_up(mut self, why: &str) -> Self {
+        self.damage.get_or_insert_with(|| incomplete(why));
+        (self.pieces, self.bytes) = (Vec::new(), 0);
+        self
+    }
+}
+
+fn incomplete(why: impl std::fmt::Display) -> Damage {
+    Damage { code: ValidationError::BatchDeSerializeError, error: Error::new(ErrorKind::Incomplete, why) }
+}
+
+fn remember<T>(latest: &mut VecDeque<T>, item: T) {
+    if latest.len() == REMEMBERED {
+        latest.pop_front();
+    }
+    latest.push_back(item);
+}
+
+const REMEMBERED: usize = 256;

@@ -1,0 +1,191 @@
+//! Where a source stands: what it has passed, and so where it resumes and what it skips.
+
+use geminga_proto::MessageId;
+use geminga_proto::internal::direct::Position;
+
+/// A place between messages: before member `index` of the entry at `position`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark {
+    pub(super) position: Position,
+    pub(super) index: u32,
+}
+
+impl Mark {
+    pub(super) const START: Self = Self::after(Position { ledger: -1, entry: -1 });
+    /// The index that lies after every member.
+    pub(super) const PAST: u32 = u32::MAX;
+
+    pub(super) const fn after(position: Position) -> Self {
+        Self { position, index: Self::PAST }
+    }
+
+    /// The mark that a source has reached once it has passed a topic's last message.
+    pub(super) fn after_id(id: MessageId) -> Self {
+        Self { position: position_of(id), index: id.batch_index().map_or(Self::PAST, |index| index + 1) }
+    }
+
+    /// How many leading members of the entry at `position` lie before it.
+    #[inline]
+    fn covers(self, position: Position) -> u32 {
+        match position.cmp(&self.position) {
+            std::cmp::Ordering::Less => Self::PAST,
+            std::cmp::Ordering::Equal => self.index,
+            std::cmp::Ordering::Greater => 0,
+        }
+    }
+}
+
+/// A known place to go on from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    /// The first entry that is needed. It lies before `next` if a later message's chunks do.
+    pub(super) from: Position,
+    pub(super) next: Mark,
+    /// Whether the entry at `from` is known to have been a message.
+    pub(super) seen: bool,
+}
+
+impl Place {
+    pub(super) const START: Self = Self::at(Mark::START);
+
+    pub(super) const fn at(next: Mark) -> Self {
+        Self { from: next.position, next, seen: false }
+    }
+
+    pub(super) fn before(id: MessageId) -> Self {
+        let next = Mark { position: position_of(id), index: id.batch_index().unwrap_or(0) };
+        Self { from: position_of(id.first_chunk().unwrap_or(id)), next, seen: false }
+    }
+}
+
+/// A place that may still have to be looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    At(Place),
+    /// As `At`, with a warning if the place is gone.
+    Saved(Place),
+    Latest,
+    LastMessage,
+    Time(u64),
+}
+
+pub(super) struct Cursor {
+    /// Where the source began or was sent. Nothing before it is handed over.
+    floor: Place,
+    /// After the furthest message that was handed over or passed.
+    next: Mark,
+    /// An earlier entry that must come again, because reassembly was cut short.
+    held_back: Option<Position>,
+    /// Whether the first entry to come must be the floor's own.
+    verify: bool,
+    moved: bool,
+}
+
+impl Cursor {
+    pub(super) fn new(floor: Place, verify: bool) -> Self {
+        Self { floor, next: floor.next, held_back: Some(floor.from), verify, moved: false }
+    }
+
+    /// Notes an arrival. Gives `false` if it shows that the saved place is no longer on the topic.
+    #[inline]
+    pub(super) fn arrive(&mut self, position: Position) -> bool {
+        if position >= self.next.position {
+            self.held_back = None;
+        }
+        let Place { from, seen, .. } = self.floor;
+        // Where no message was seen, the entry may be one that is never delivered. Retention takes whole ledgers.
+        !std::mem::take(&mut self.verify)
+            || from.entry < 0
+            || if seen { position <= from } else { position.ledger <= from.ledger }
+    }
+
+    /// How many leading members of an entry to pass over. `strictly` also skips all that was handed over before.
+    #[inline]
+    pub(super) fn skip(&self, position: Position, strictly: bool) -> u32 {
+        if strictly { self.next.covers(position) } else { self.floor.next.covers(position) }
+    }
+
+    /// Drops the floor once it is behind, as someone else can move a durable subscription back.
+    #[inline]
+    pub(super) fn release_floor(&mut self, position: Position) {
+        if position >= self.floor.next.position || position < self.floor.from {
+            self.floor = Place::START;
+        }
+    }
+
+    #[inline]
+    pub(super) fn pass(&mut self, mark: Mark) {
+        if mark > self.next {
+            (self.next, self.moved) = (mark, true);
+        }
+    }
+
+    pub(super) fn hold_back(&mut self, position: Option<Position>) {
+        self.held_back = self.held_back.into_iter().chain(position).min();
+    }
+
+    pub(super) fn next(&self) -> Mark {
+        self.next
+    }
+
+    /// The place before `oldest`, or else before the next message. `chunks` gives the earliest chunk needed from there.
+    pub(super) fn place(&self, oldest: Option<Mark>, chunks: impl FnOnce(Position) -> Option<Position>) -> Place {
+        let next = oldest.map_or(self.next, |oldest| oldest.min(self.next));
+        let settled = if next.index == Mark::PAST { next.position } else { previous(next.position) };
+        let from = [self.held_back, chunks(settled)].into_iter().flatten().fold(next.position, Position::min);
+        Place { from, next, seen: if from == self.floor.from { self.floor.seen } else { self.moved } }
+    }
+}
+
+#[inline]
+pub(super) fn position_of(id: MessageId) -> Position {
+    Position { ledger: id.ledger(), entry: id.entry() }
+}
+
+/// The entry may be -1, which a broker takes as "before the ledger's first".
+pub(super) fn previous(position: Position) -> Position {
+    Position { entry: position.entry.saturating_sub(1), ..position }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(entry: i64) -> Position {
+        Position { ledger: 5, entry }
+    }
+
+    #[test]
+    fn a_start_inside_a_batch_skips_only_what_lies_before_it() {
+        let id = MessageId::new(5, 7).with_batch(2, 5);
+        let (inclusive, exclusive) =
+            (Cursor::new(Place::before(id), false), Cursor::new(Place::at(Mark::after_id(id)), false));
+        assert_eq!([6, 7, 8].map(|entry| inclusive.skip(at(entry), false)), [Mark::PAST, 2, 0]);
+        assert_eq!(exclusive.skip(at(7), false), 3);
+    }
+
+    #[test]
+    fn a_place_reaches_back_to_unfinished_chunks_and_unfinished_work() {
+        let mut cursor = Cursor::new(Place::START, false);
+        cursor.arrive(at(9));
+        cursor.pass(Mark::after(at(9)));
+        assert_eq!(cursor.place(None, |_| None), Place { from: at(9), next: Mark::after(at(9)), seen: true });
+        assert_eq!(cursor.place(None, |_| Some(at(4))).from, at(4));
+        let oldest = Mark { position: at(6), index: 1 };
+        assert_eq!(cursor.place(Some(oldest), |_| None).next, oldest);
+        cursor.hold_back(Some(at(3)));
+        cursor.arrive(at(3));
+        assert_eq!(cursor.place(None, |_| None).from, at(3));
+        cursor.arrive(at(9));
+        assert_eq!(cursor.place(None, |_| None).from, at(9));
+    }
+
+    #[test]
+    fn a_saved_place_that_is_gone_is_noticed_once() {
+        let place = Place { seen: true, ..Place::at(Mark::after(at(3))) };
+        assert!(Cursor::new(place, true).arrive(at(3)));
+        let mut cursor = Cursor::new(place, true);
+        assert!(!cursor.arrive(at(4)) && cursor.arrive(at(5)));
+        assert!(Cursor::new(Place { seen: false, ..place }, true).arrive(at(4)));
+    }
+}

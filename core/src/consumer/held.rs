@@ -1,0 +1,231 @@
+//! The state of each message of the entries that a source has begun to hand over, until all are acknowledged.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use geminga_proto::internal::direct::Position;
+use smallvec::{SmallVec, smallvec};
+
+use super::message::Entry;
+
+#[derive(Default)]
+pub(super) struct HeldEntries {
+    pub(super) entries: BTreeMap<Position, Held>,
+    /// How many there were after the last sweep.
+    survivors: usize,
+}
+
+pub(super) struct Held {
+    states: SmallVec<[Member; 16]>,
+    unacked: u32,
+    pub(super) is_batch: bool,
+    /// Whether the ack group already lists it as partly acknowledged.
+    pub(super) listed: bool,
+    /// Copies that are on their way because we asked. In those, messages that are being worked on are passed over.
+    expected: u32,
+    /// The broker's redelivery count as it would be if only we had asked.
+    accounted: u32,
+    /// Failures that others have counted.
+    base: u32,
+    /// Failures here, by member. Empty until the first.
+    failures: Box<[u32]>,
+    /// Kept if a copy may have to be published.
+    pub(super) entry: Option<Arc<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Member {
+    /// To be handed over when the entry comes.
+    Open,
+    /// The application has it.
+    Working,
+    /// Nacked, and waiting out its delay.
+    Waiting,
+    /// On its way to a dead-letter or retry topic.
+    Forwarding,
+    Acked,
+}
+
+impl HeldEntries {
+    /// Notes that an entry has come. Gives its state, and whether members that are being worked on are passed over.
+    #[inline]
+    pub(super) fn arrive(
+        &mut self,
+        position: Position,
+        batch: Option<u32>,
+        redelivery_count: u32,
+    ) -> (&mut Held, bool) {
+        let fresh = || Held {
+            states: smallvec![Member::Open; batch.unwrap_or(1) as usize],
+            unacked: batch.unwrap_or(1),
+            is_batch: batch.is_some(),
+            listed: false,
+            expected: 0,
+            accounted: redelivery_count,
+            base: redelivery_count,
+            failures: Box::default(),
+            entry: None,
+        };
+        let held = self.entries.entry(position).or_insert_with(fresh);
+        // An entry that could not be read was held as one message.
+        if held.is_batch.then_some(held.size()) != batch {
+            *held = fresh();
+        }
+        held.base = held.base.saturating_add(redelivery_count.saturating_sub(held.accounted));
+        let expected = held.expected > 0;
+        held.expected = held.expected.saturating_sub(1);
+        held.accounted = redelivery_count.saturating_add(held.expected);
+        (held, expected)
+    }
+
+    /// The broker sends everything unacknowledged again, and the application is to get it again.
+    pub(super) fn reopen_all(&mut self) {
+        for held in self.entries.values_mut() {
+            held.expected = 0;
+            held.states.iter_mut().filter(|state| **state == Member::Working).for_each(|state| *state = Member::Open);
+        }
+    }
+
+    /// The broker sends everything unacknowledged again, because of messages that failed.
+    pub(super) fn expect_all(&mut self) {
+        self.entries.values_mut().for_each(|held| held.expected = 1);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.entries.values().any(|held| held.states.contains(&Member::Working))
+    }
+
+    /// The oldest message that is not acknowledged.
+    pub(super) fn oldest(&self) -> Option<(Position, u32)> {
+        let (&position, held) = self.entries.first_key_value()?;
+        Some((position, held.states.iter().position(|&state| state != Member::Acked)? as u32))
+    }
+
+    /// Entries that were given back may have gone to another consumer for good. Once many have piled up, this forgets
+    /// the older ones, which at worst repeats their acknowledged members. Gives whether it did.
+    #[inline]
+    pub(super) fn sweep(&mut self) -> bool {
+        if self.entries.len() < MAX_GIVEN_BACK + self.survivors {
+            return false;
+        }
+        let given_back = |held: &Held| held.states.iter().all(|state| matches!(state, Member::Open | Member::Acked));
+        let mut excess =
+            self.entries.values().filter(|held| given_back(held)).count().saturating_sub(MAX_GIVEN_BACK / 2);
+        self.entries.retain(|_, held| {
+            let forget = excess > 0 && given_back(held);
+            excess -= usize::from(forget);
+            !forget
+        });
+        self.survivors = self.entries.len();
+        true
+    }
+}
+
+impl Held {
+    #[inline]
+    pub(super) fn size(&self) -> u32 {
+        self.states.len() as u32
+    }
+
+    #[inline]
+    pub(super) fn state(&self, index: u32) -> Member {
+        self.states.get(index as usize).copied().unwrap_or(Member::Acked)
+    }
+
+    /// An acknowledged member stays so.
+    #[inline]
+    pub(super) fn set(&mut self, index: u32, state: Member) {
+        if let Some(own) = self.states.get_mut(index as usize).filter(|own| **own != Member::Acked) {
+            *own = state;
+            self.unacked -= u32::from(state == Member::Acked);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_acked(&self) -> bool {
+        self.unacked == 0
+    }
+
+    #[inline]
+    pub(super) fn failures(&self, index: u32) -> u32 {
+        self.base.saturating_add(self.failures.get(index as usize).copied().unwrap_or(0))
+    }
+
+    pub(super) fn count_failure(&mut self, index: u32) {
+        if self.failures.is_empty() {
+            self.failures = vec![0; self.states.len()].into();
+        }
+        self.failures.get_mut(index as usize).into_iter().for_each(|count| *count = count.saturating_add(1));
+    }
+
+    /// We have asked a shared subscription for this entry again.
+    pub(super) fn expect(&mut self) {
+        self.expected = self.expected.saturating_add(1);
+        self.accounted = self.accounted.saturating_add(1);
+    }
+
+    pub(super) fn ack_set(&self) -> Vec<u64> {
+        ack_set(self.size(), |index| self.state(index) != Member::Acked)
+    }
+}
+
+/// One bit per member, set while it is unacknowledged. Trailing zero words are left out, but for the first: no set
+/// at all would acknowledge the whole batch for everyone.
+pub(super) fn ack_set(size: u32, unacked: impl Fn(u32) -> bool) -> Vec<u64> {
+    let mut words = vec![0; size.div_ceil(64) as usize];
+    (0..size).filter(|&index| unacked(index)).for_each(|index| words[index as usize / 64] |= 1 << (index % 64));
+    words.truncate(words.iter().rposition(|&word| word != 0).map_or(1, |last| last + 1));
+    words
+}
+
+/// Whether a broker's set leaves this member to be delivered. An empty set leaves all.
+#[inline]
+pub(super) fn is_unacked(set: &[u64], index: u32) -> bool {
+    set.is_empty() || set.get(index as usize / 64).is_some_and(|word| word >> (index % 64) & 1 == 1)
+}
+
+const MAX_GIVEN_BACK: usize = 1 << 16;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(entry: i64) -> Position {
+        Position { ledger: 1, entry }
+    }
+
+    #[test]
+    fn ack_sets_match_the_java_client() {
+        assert_eq!(ack_set(5, |index| index != 1), [29]);
+        assert_eq!(ack_set(5, |index| index > 2), [24]);
+        assert_eq!(ack_set(65, |index| index != 0), [-2i64 as u64, 1]);
+        assert_eq!(ack_set(65, |index| index != 64), [u64::MAX]);
+        assert!(is_unacked(&[], 70) && is_unacked(&[29], 0) && !is_unacked(&[29], 1) && !is_unacked(&[29], 64));
+    }
+
+    #[test]
+    fn only_the_failed_member_and_other_consumers_raise_a_count() {
+        let mut all = HeldEntries::default();
+        let (held, _) = all.arrive(at(0), Some(2), 0);
+        held.count_failure(1);
+        held.expect();
+        let (held, expected) = all.arrive(at(0), Some(2), 1);
+        assert_eq!((expected, held.failures(0), held.failures(1)), (true, 0, 1));
+        let (held, expected) = all.arrive(at(0), Some(2), 3);
+        assert_eq!((expected, held.failures(0), held.failures(1)), (false, 2, 3));
+    }
+
+    #[test]
+    fn a_sweep_forgets_only_old_entries_that_were_given_back() {
+        let mut all = HeldEntries::default();
+        all.arrive(at(0), None, 0).0.set(0, Member::Working);
+        for entry in 1..MAX_GIVEN_BACK as i64 {
+            assert!(!all.sweep());
+            all.arrive(at(entry), None, 0);
+        }
+        assert!(all.sweep());
+        assert_eq!(all.entries.len(), MAX_GIVEN_BACK / 2 + 1);
+        assert!(all.has_work() && !all.entries.contains_key(&at(1)));
+        assert_eq!(all.oldest(), Some((at(0), 0)));
+    }
+}

@@ -1,0 +1,111 @@
+//! Which topics of a namespace a pattern covers.
+
+use geminga_proto::TopicName;
+use regex_lite::Regex;
+
+use crate::net::Question;
+use crate::{Error, TopicDomains};
+
+pub(super) struct Pattern {
+    pub(super) namespace: String,
+    domains: TopicDomains,
+    /// Matches `tenant/namespace/topic`.
+    regex: Regex,
+    /// Suffixes and names of the consumer's own dead-letter and retry topics, which it must not read as matches.
+    own_suffixes: Vec<String>,
+    own_topics: Vec<TopicName>,
+}
+
+impl Pattern {
+    pub(super) fn parse(pattern: &str, domains: Option<TopicDomains>) -> Result<Self, Error> {
+        let text = pattern.strip_prefix('^').unwrap_or(pattern).replace("\\/", "/");
+        let named = [("non-persistent://", TopicDomains::NonPersistent), ("persistent://", TopicDomains::Persistent)];
+        let domain = named.iter().find(|(prefix, _)| text.starts_with(prefix)).map(|(_, domain)| *domain);
+        let text = named.iter().fold(text, |text, (prefix, _)| text.replace(prefix, ""));
+        let namespace = text.match_indices('/').nth(1).map(|(end, _)| text[..end].replace('\\', ""));
+        let (namespace, text) = match namespace {
+            Some(namespace) if TopicName::parse(&format!("{namespace}/topic")).is_ok() => (namespace, text),
+            None if domain.is_none() => ("public/default".to_owned(), format!("public/default/(?:{text})")),
+            _ => {
+                return Err(Error::settings(format_args!(
+                    "the pattern {pattern:?} must spell out one tenant and one namespace"
+                )));
+            }
+        };
+        let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{text})$")));
+        let regex = regex.map_err(|error| {
+            Error::settings(format_args!("the pattern {pattern:?} is not a regular expression: {error}"))
+        })?;
+        let domains = domains.or(domain).unwrap_or(TopicDomains::Persistent);
+        Ok(Self { namespace, domains, regex, own_suffixes: Vec::new(), own_topics: Vec::new() })
+    }
+
+    pub(super) fn exclude(&mut self, subscription: &str, topics: impl Iterator<Item = TopicName>) {
+        self.own_suffixes = ["DLQ", "RETRY"].map(|kind| format!("-{subscription}-{kind}")).into();
+        self.own_topics.extend(topics);
+    }
+
+    pub(super) fn question(&self) -> Question {
+        let (persistent, non_persistent) =
+            (self.domains != TopicDomains::NonPersistent, self.domains != TopicDomains::Persistent);
+        Question::Topics { namespace: self.namespace.clone(), persistent, non_persistent }
+    }
+
+    /// The broker's dialect of regular expressions is not ours, so all matching is done here.
+    pub(super) fn matches(&self, topic: &TopicName) -> bool {
+        let base = topic.base();
+        let name = base.local_name();
+        let excluded = if topic.is_persistent() { TopicDomains::NonPersistent } else { TopicDomains::Persistent };
+        let system = name == "__change_events"
+            || name.starts_with("__transaction_")
+            || name.ends_with("__transaction_pending_ack")
+            || (base.namespace() == "pulsar/system" && name == "transaction_coordinator_assign");
+        let own = self.own_topics.contains(&base) || self.own_suffixes.iter().any(|suffix| name.ends_with(suffix));
+        let path = base.as_str().split_once("://").map_or("", |(_, path)| path);
+        self.domains != excluded && base.namespace() == self.namespace && !system && !own && self.regex.is_match(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, topic: &str) -> bool {
+        Pattern::parse(pattern, None).unwrap().matches(&TopicName::parse(topic).unwrap())
+    }
+
+    #[test]
+    fn the_whole_name_must_match_without_its_partition() {
+        assert!(matches("persistent://public/default/a.", "ab-partition-3"));
+        assert!(!matches("persistent://public/default/a.", "abc"));
+        assert!(matches("a|b", "b") && !matches("a|b", "ab"));
+        assert!(matches(r"^persistent://t/my\.ns/x$|persistent://t/my\.ns/y", "t/my.ns/y"));
+        assert!(
+            matches("non-persistent://t/n/.*", "non-persistent://t/n/x")
+                && !matches("non-persistent://t/n/.*", "t/n/x")
+        );
+    }
+
+    #[test]
+    fn system_topics_and_own_letters_never_match() {
+        let mut pattern = Pattern::parse(".*", None).unwrap();
+        pattern.exclude("sub", [TopicName::parse("graveyard").unwrap()].into_iter());
+        for name in [
+            "__change_events",
+            "__transaction_buffer_snapshot",
+            "t-s__transaction_pending_ack",
+            "t-sub-DLQ",
+            "graveyard",
+        ] {
+            assert!(!pattern.matches(&TopicName::parse(name).unwrap()), "{name}");
+        }
+        assert!(pattern.matches(&TopicName::parse("t-other-DLQ").unwrap()));
+    }
+
+    #[test]
+    fn a_bad_pattern_is_refused() {
+        for pattern in ["a(", "a)(b", "persistent://public/.*/x", "persistent://x.*"] {
+            assert!(Pattern::parse(pattern, None).is_err(), "{pattern}");
+        }
+    }
+}

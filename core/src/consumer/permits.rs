@@ -1,0 +1,195 @@
+//! One source's ledger of permits, and its share of the receive budget.
+
+use crate::budget::ReceiveBudget;
+
+/// Grants are worked out from the balance and the queue, never counted up, so no permit can leak.
+pub(super) struct Permits {
+    /// What the broker may still send. It sends whole entries, so this can go below zero.
+    balance: i64,
+    /// Permits that the broker has spent on what is still queued.
+    queued: i64,
+    window: u32,
+    max_window: u32,
+    /// Whether the queue has been full since the window last grew.
+    was_full: bool,
+    /// A cautious guess at the bytes that one permit brings.
+    size: usize,
+    /// Permits spent so far. Trust in the guess grows with it.
+    spent: u32,
+    held: usize,
+    promised: usize,
+    /// No grant is due while the balance and the queue add up to more.
+    threshold: i64,
+}
+
+impl Permits {
+    pub(super) fn new(max_window: u32, auto_scale: bool) -> Self {
+        let window = if auto_scale { 1 } else { max_window };
+        Self {
+            balance: 0,
+            queued: 0,
+            window,
+            max_window,
+            was_full: false,
+            size: 0,
+            spent: 0,
+            held: 0,
+            promised: 0,
+            threshold: 0,
+        }
+    }
+
+    /// Books a frame at what the broker charged for it.
+    #[inline]
+    pub(super) fn charge(&mut self, budget: &mut ReceiveBudget, permits: u32, bytes: usize) {
+        self.balance -= i64::from(permits);
+        self.spent = self.spent.saturating_add(permits);
+        let each = if permits > 1 { bytes / permits as usize } else { bytes };
+        self.size = each.max(self.size - self.size / 8);
+        self.promise(budget);
+    }
+
+    #[inline]
+    pub(super) fn enqueue(&mut self, budget: &mut ReceiveBudget, permits: u32, bytes: usize) {
+        self.queued += i64::from(permits);
+        self.was_full |= self.queued >= i64::from(self.window);
+        self.held += bytes;
+        budget.held += bytes;
+    }
+
+    #[inline]
+    pub(super) fn dequeue(&mut self, budget: &mut ReceiveBudget, permits: u32, bytes: usize) {
+        self.queued -= i64::from(permits);
+        self.held -= bytes;
+        budget.held -= bytes;
+    }
+
+    /// A receive found nothing. If the queue had been full, the window was what held it up.
+    pub(super) fn ran_dry(&mut self) {
+        if std::mem::take(&mut self.was_full) && self.window < self.max_window {
+            self.window = self.window.saturating_mul(2).min(self.max_window);
+            self.threshold = i64::MAX;
+        }
+    }
+
+    /// A new attachment starts with none.
+    pub(super) fn reset(&mut self, budget: &mut ReceiveBudget) {
+        self.balance = 0;
+        self.promise(budget);
+    }
+
+    #[inline]
+    pub(super) fn may_be_due(&self) -> bool {
+        self.balance + self.queued <= self.threshold
+    }
+
+    /// Books and gives the permits to grant now. `wanted` says whether a receive waits, which a zero queue goes by.
+    pub(super) fn grant(&mut self, budget: &mut ReceiveBudget, wanted: bool) -> Option<u32> {
+        let (allowance, size) = (budget.allowance(self.held + self.promised), self.size.max(1));
+        let trusted = i64::from(self.spent).saturating_mul(16) + 1;
+        let target = i64::from(self.window).min(trusted).min(whole(allowance / size)).max(1);
+        self.threshold = target / 2;
+        let debt = (-self.balance).max(0);
+        let affordable = whole(allowance.saturating_sub(self.held + self.promised) / size) + debt;
+        let count = match (target - self.balance - self.queued).min(affordable) {
+            _ if self.window == 0 && !wanted => 0,
+            // However little memory there is, a source with nothing must be able to get one entry.
+            count if self.queued == 0 && self.balance <= 0 => count.max(debt + 1),
+            count if count >= target - self.threshold => count,
+            _ => 0,
+        };
+        let count = count.min(i32::MAX.into());
+        self.balance += count;
+        self.promise(budget);
+        (count > 0).then_some(count as u32)
+    }
+
+    pub(super) fn balance(&self) -> i64 {
+        self.balance
+    }
+
+    /// More entries than this cannot be queued unless the broker ignores permits.
+    pub(super) fn most_entries(&self) -> usize {
+        self.max_window as usize * 2 + 1024
+    }
+
+    #[inline]
+    fn promise(&mut self, budget: &mut ReceiveBudget) {
+        let promised =
+            (self.balance.max(0) as usize).saturating_mul(self.size).min(budget.limit()).min(isize::MAX as usize >> 20);
+        budget.promised = budget.promised - self.promised + promised;
+        self.promised = promised;
+    }
+}
+
+fn whole(count: usize) -> i64 {
+    count.min(i32::MAX as usize) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arrive(permits: &mut Permits, budget: &mut ReceiveBudget, count: u32, bytes: usize) {
+        permits.charge(budget, count, bytes);
+        permits.enqueue(budget, count, bytes);
+    }
+
+    #[test]
+    fn grants_start_at_one_grow_to_the_window_and_come_back_by_halves() {
+        let (mut permits, budget) = (Permits::new(100, false), &mut ReceiveBudget::new(1 << 20));
+        assert_eq!((permits.grant(budget, false), permits.grant(budget, false)), (Some(1), None));
+        arrive(&mut permits, budget, 1, 100);
+        assert_eq!(permits.grant(budget, false), Some(16));
+        arrive(&mut permits, budget, 16, 1600);
+        assert_eq!(permits.grant(budget, false), Some(83));
+        arrive(&mut permits, budget, 83, 8300);
+        permits.dequeue(budget, 49, 4900);
+        assert!(!permits.may_be_due() && permits.grant(budget, false).is_none());
+        permits.dequeue(budget, 1, 100);
+        assert!(permits.may_be_due());
+        assert_eq!(permits.grant(budget, false), Some(50));
+        assert_eq!((budget.held, budget.promised), (5000, 5000));
+    }
+
+    #[test]
+    fn an_overdraft_is_made_good() {
+        let (mut permits, budget) = (Permits::new(1, false), &mut ReceiveBudget::new(1 << 20));
+        permits.grant(budget, false);
+        arrive(&mut permits, budget, 10, 1000);
+        assert_eq!((permits.balance(), permits.grant(budget, false)), (-9, None));
+        permits.dequeue(budget, 10, 1000);
+        permits.grant(budget, false);
+        assert_eq!(permits.balance(), 1);
+    }
+
+    #[test]
+    fn large_messages_get_few_permits_but_never_none() {
+        let (mut permits, budget) = (Permits::new(1000, false), &mut ReceiveBudget::new(1 << 20));
+        permits.grant(budget, false);
+        arrive(&mut permits, budget, 1, 5 << 20);
+        assert_eq!(permits.grant(budget, false), None);
+        permits.dequeue(budget, 1, 5 << 20);
+        assert_eq!(permits.grant(budget, false), Some(1));
+        permits.reset(budget);
+        assert_eq!((budget.held, budget.promised), (0, 0));
+    }
+
+    #[test]
+    fn a_zero_queue_asks_only_for_a_waiting_receive() {
+        let (mut permits, budget) = (Permits::new(0, false), &mut ReceiveBudget::new(1 << 20));
+        assert_eq!([false, true, true].map(|wanted| permits.grant(budget, wanted)), [None, Some(1), None]);
+    }
+
+    #[test]
+    fn an_auto_scaled_queue_doubles_only_after_it_was_full() {
+        let (mut permits, budget) = (Permits::new(3, true), &mut ReceiveBudget::new(1 << 20));
+        permits.ran_dry();
+        for window in [1, 2, 3, 3] {
+            assert_eq!(permits.grant(budget, false), Some(window));
+            arrive(&mut permits, budget, window, 10);
+            permits.dequeue(budget, window, 10);
+            permits.ran_dry();
+        }
+    }
+}

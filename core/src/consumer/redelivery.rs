@@ -1,0 +1,97 @@
+//! The clocks of nacks and ack timeouts, one per message.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use geminga_proto::internal::direct::Position;
+
+use crate::time::Time;
+
+/// Neither clock ever runs out early. Each may run a little late, so that neighbours share one request.
+#[derive(Default)]
+pub(super) struct RedeliveryClocks {
+    nacks: BinaryHeap<Reverse<(Time, Position, u32)>>,
+    last_nack: Time,
+    /// In the order of hand-over. Acknowledged messages are dropped when they reach the front.
+    timeouts: VecDeque<(Time, Attempt)>,
+}
+
+/// One hand-over of one message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Attempt {
+    pub(super) position: Position,
+    pub(super) index: u32,
+    pub(super) failures: u32,
+}
+
+impl RedeliveryClocks {
+    pub(super) fn nack(&mut self, now: Time, delay: Duration, position: Position, index: u32) {
+        self.last_nack = shared_due(self.last_nack, now, delay);
+        self.nacks.push(Reverse((self.last_nack, position, index)));
+    }
+
+    pub(super) fn hand_over(&mut self, now: Time, timeout: Duration, attempt: Attempt) {
+        let last = self.timeouts.back().map_or(Time::default(), |(due, _)| *due);
+        self.timeouts.push_back((shared_due(last, now, timeout), attempt));
+    }
+
+    pub(super) fn trim(&mut self, is_running: impl Fn(&Attempt) -> bool) {
+        while self.timeouts.pop_front_if(|(_, attempt)| !is_running(attempt)).is_some() {}
+    }
+
+    pub(super) fn pop_nack(&mut self, now: Time) -> Option<(Position, u32)> {
+        self.nacks.peek().filter(|Reverse((due, ..))| *due <= now)?;
+        self.nacks.pop().map(|Reverse((_, position, index))| (position, index))
+    }
+
+    pub(super) fn pop_timeout(&mut self, now: Time) -> Option<Attempt> {
+        self.timeouts.pop_front_if(|(due, _)| *due <= now).map(|(_, attempt)| attempt)
+    }
+
+    pub(super) fn forget_timeouts(&mut self) {
+        self.timeouts = VecDeque::new();
+    }
+
+    pub(super) fn next(&self) -> Time {
+        let nack = self.nacks.peek().map_or(Time::NEVER, |Reverse((due, ..))| *due);
+        self.timeouts.front().map_or(nack, |(due, _)| nack.min(*due))
+    }
+}
+
+/// The previous deadline if it is close enough, or a new one with room for others to join.
+fn shared_due(last: Time, now: Time, delay: Duration) -> Time {
+    let (earliest, slack) = (now + delay, (delay / 16).min(Duration::from_millis(100)));
+    if (earliest..=earliest + slack).contains(&last) { last } else { earliest + slack }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ms(count: u64) -> Time {
+        Time::default() + Duration::from_millis(count)
+    }
+
+    #[test]
+    fn neighbours_share_a_deadline_and_none_is_early() {
+        let (mut clocks, delay) = (RedeliveryClocks::default(), Duration::from_millis(1600));
+        for (index, now) in [(0, 0), (1, 100), (2, 101)] {
+            clocks.nack(ms(now), delay, Position::default(), index);
+        }
+        assert_eq!((clocks.next(), clocks.pop_nack(ms(1699))), (ms(1700), None));
+        let due: Vec<_> = std::iter::from_fn(|| clocks.pop_nack(ms(1700))).map(|(_, index)| index).collect();
+        assert_eq!((due, clocks.next()), (vec![0, 1], ms(1801)));
+    }
+
+    #[test]
+    fn timeouts_of_settled_messages_are_dropped() {
+        let mut clocks = RedeliveryClocks::default();
+        let attempt = |index| Attempt { position: Position::default(), index, failures: 0 };
+        clocks.hand_over(ms(0), Duration::from_millis(16), attempt(0));
+        clocks.hand_over(ms(50), Duration::from_millis(16), attempt(1));
+        clocks.trim(|attempt| attempt.index == 1);
+        assert_eq!((clocks.next(), clocks.pop_timeout(ms(66))), (ms(67), None));
+        assert_eq!((clocks.pop_timeout(ms(67)), clocks.next()), (Some(attempt(1)), Time::NEVER));
+    }
+}

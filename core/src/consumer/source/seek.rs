@@ -1,0 +1,183 @@
+//! The steps between attaching and delivering: seeking, and turning "latest" or a time into a real position.
+
+use geminga_proto::ErrorCode;
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::direct::Position;
+use geminga_proto::internal::pb;
+
+use super::{Ask, Part, Source, to_wire};
+use crate::consumer::acks::AckGroup;
+use crate::consumer::chunks::Reassembler;
+use crate::consumer::cursor::{Cursor, Mark, Place, Start, position_of};
+use crate::consumer::held::HeldEntries;
+use crate::consumer::redelivery::RedeliveryClocks;
+use crate::consumer::{Common, Note};
+use crate::context::Cx;
+use crate::signal::Reply;
+use crate::{Error, OperationId};
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Live,
+    /// The last id is needed, to seek to it.
+    FindLast,
+    Seek(Start),
+    /// The broker's cursor stands right, and its position is needed, to resume from after a lost connection.
+    Resolve(Start),
+}
+
+pub(super) fn first_step(start: Start) -> (Step, Cursor) {
+    match start {
+        Start::At(place) => (Step::Live, Cursor::new(place, false)),
+        Start::Saved(place) => (Step::Live, Cursor::new(place, true)),
+        Start::Latest => (Step::Resolve(start), Cursor::new(Place::START, false)),
+        Start::LastMessage => (Step::FindLast, Cursor::new(Place::START, false)),
+        Start::Time(_) => (Step::Seek(start), Cursor::new(Place::START, false)),
+    }
+}
+
+impl Source {
+    /// Exactly one part follows, once the source is attached at the new place.
+    pub(in crate::consumer) fn seek(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        operation: OperationId,
+        start: Start,
+    ) {
+        self.flush_acks(cx);
+        self.drop_queue(cx);
+        self.step_call.take().inspect(|&call| cx.forget(call));
+        self.seek = Some(operation);
+        self.step = if start == Start::LastMessage { Step::FindLast } else { Step::Seek(start) };
+        self.attachment.start(cx, None);
+        self.take_step(cx, common);
+    }
+
+    /// The start id of a non-durable SUBSCRIBE.
+    pub(super) fn start_position(&self, common: &Common) -> Position {
+        match self.step {
+            Step::Resolve(Start::Latest) => LATEST,
+            _ => self.place(common.reader.is_none()).from,
+        }
+    }
+
+    pub(super) fn take_step(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        let Some(binding) = self.attachment.binding() else { return };
+        let (link, consumer_id, deadline) = (binding.link, binding.wire.0, cx.operation_deadline());
+        self.step_call = Some(match self.step {
+            Step::Live => return self.go_live(cx, common),
+            Step::FindLast | Step::Resolve(_) => cx.call(link, self.target, deadline, |request_id| {
+                pb::CommandGetLastMessageId { consumer_id, request_id }
+            }),
+            Step::Seek(start) => {
+                let (message_id, message_publish_time) = match start {
+                    Start::At(place) | Start::Saved(place) => (Some(to_wire(place.from)), None),
+                    Start::Latest | Start::LastMessage => (Some(to_wire(LATEST)), None),
+                    Start::Time(time) => (None, Some(time)),
+                };
+                cx.call(link, self.target, deadline, |request_id| pb::CommandSeek {
+                    consumer_id,
+                    request_id,
+                    message_id,
+                    message_publish_time,
+                })
+            }
+        });
+    }
+
+    /// An attachment or an attempt has ended.
+    pub(super) fn await_seek(&mut self, cx: &mut Cx<'_>) {
+        match self.step {
+            // The broker closes its consumers before it moves the cursor, and refuses them until it has.
+            Step::Seek(_) if self.step_call.is_some() => return self.attachment.suspend(cx),
+            // A non-durable cursor is forgotten with its connection, and the time with it.
+            Step::Resolve(start @ Start::Time(_)) => self.step = Step::Seek(start),
+            _ => {}
+        }
+        self.step_call.take().inspect(|&call| cx.forget(call));
+    }
+
+    pub(super) fn step_answered(&mut self, cx: &mut Cx<'_>, common: &mut Common, reply: Result<Reply, Error>) {
+        self.step_call = None;
+        let last = match reply {
+            Ok(Reply::Command(reply)) => {
+                if let Command::GetLastMessageIdResponse(reply) = *reply {
+                    Some(self.last_id(&reply))
+                } else {
+                    None
+                }
+            }
+            Ok(_) => None,
+            Err(error) => return self.step_failed(cx, common, error),
+        };
+        match (self.step, last) {
+            (Step::FindLast, Some(last)) => {
+                self.step = Step::Seek(Start::At(last.id.map_or(Place::START, Place::before)));
+                self.take_step(cx, common);
+            }
+            (Step::Resolve(start), Some(last)) => {
+                let known = last.acked.or(last.id.map(position_of).filter(|_| start == Start::Latest));
+                self.cursor =
+                    Cursor::new(known.map_or(Place::START, |position| Place::at(Mark::after(position))), false);
+                self.go_live(cx, common);
+            }
+            (Step::Seek(start), _) => self.sought(cx, common, start),
+            _ => {}
+        }
+    }
+
+    /// The cursor has moved, so nothing from before counts any more.
+    fn sought(&mut self, cx: &mut Cx<'_>, common: &mut Common, start: Start) {
+        self.fail_asks(cx, common, &Error::call("a seek overtook the ack"), Ask::is_ack);
+        (self.held, self.chunks, self.acks) = (HeldEntries::default(), Reassembler::default(), AckGroup::default());
+        (self.clocks, self.in_transactions) = (RedeliveryClocks::default(), Vec::new());
+        self.reattach(cx, common);
+        (self.step, self.cursor) = match start {
+            Start::At(_) | Start::Saved(_) => first_step(start),
+            _ => (
+                if common.options.durable { Step::Live } else { Step::Resolve(start) },
+                Cursor::new(Place::START, false),
+            ),
+        };
+    }
+
+    fn step_failed(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: Error) {
+        let passing = error.code().map_or(error.is_retryable(), |code| {
+            matches!(code, ErrorCode::ServiceNotReady | ErrorCode::TooManyRequests)
+        });
+        if !passing && !self.started {
+            common.notes.push_back(Note::Failed(self.id, error));
+        } else if !passing && !matches!(self.step, Step::Resolve(_)) {
+            self.abandon_seek(cx, common, error);
+        } else {
+            self.attachment.defer(cx, error);
+            self.detached(cx, common);
+            self.await_seek(cx);
+        }
+    }
+
+    /// Goes on from wherever the broker's cursor is. Messages were dropped meanwhile, so they must come again.
+    pub(super) fn abandon_seek(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: Error) {
+        self.end_seek(common, Err(error));
+        if matches!(self.step, Step::FindLast | Step::Seek(_)) {
+            self.step_call.take().inspect(|&call| cx.forget(call));
+            self.step = Step::Live;
+            self.reattach(cx, common);
+        }
+    }
+
+    pub(super) fn end_seek(&mut self, common: &mut Common, result: Result<Part, Error>) {
+        if let Some(operation) = self.seek.take() {
+            common.notes.push_back(Note::Part(operation, self.id, result));
+        }
+    }
+
+    fn reattach(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        self.attachment.suspend(cx);
+        self.attachment.start(cx, None);
+        self.detached(cx, common);
+    }
+}
+
+const LATEST: Position = Position { ledger: i64::MAX, entry: i64::MAX };

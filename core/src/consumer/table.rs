@@ -1,0 +1,80 @@
+//! The latest value of each key, and the followers of its changes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use crate::{Error, Message, WatchId};
+
+#[derive(Default)]
+pub(crate) struct Table {
+    pub(crate) values: BTreeMap<Arc<str>, Message>,
+    watchers: BTreeMap<WatchId, Watcher>,
+}
+
+/// Holds each key at most once, so that a slow follower costs no more than the keys that changed.
+#[derive(Default)]
+struct Watcher {
+    order: VecDeque<Arc<str>>,
+    changed: BTreeSet<Arc<str>>,
+    problem: Option<Error>,
+}
+
+/// A key whose value has changed. Changes that a follower was too slow for come as one, with the latest value.
+#[derive(Clone, Debug)]
+pub struct TableChange {
+    key: Arc<str>,
+    value: Option<Message>,
+}
+
+impl TableChange {
+    /// The key. A binary key is in base64.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// The key's latest message, or `None` if it is deleted.
+    pub fn value(&self) -> Option<&Message> {
+        self.value.as_ref()
+    }
+}
+
+impl Table {
+    /// An empty payload is a tombstone, as it is for compaction.
+    pub(super) fn apply(&mut self, message: &Message) {
+        let Some(key) = message.key().map(Arc::<str>::from) else { return };
+        if !message.payload().is_empty() {
+            self.values.insert(key.clone(), message.detached());
+        } else if self.values.remove(&key).is_none() {
+            return;
+        }
+        self.watchers.values_mut().for_each(|watcher| watcher.note(&key));
+    }
+
+    pub(super) fn report(&mut self, error: &Error) {
+        self.watchers.values_mut().for_each(|watcher| watcher.problem = Some(error.clone()));
+    }
+
+    pub(crate) fn watch(&mut self, id: WatchId, with_existing: bool) {
+        let watcher = self.watchers.entry(id).or_default();
+        self.values.keys().filter(|_| with_existing).for_each(|key| watcher.note(key));
+    }
+
+    pub(crate) fn unwatch(&mut self, id: WatchId) {
+        self.watchers.remove(&id);
+    }
+
+    pub(super) fn next_change(&mut self, id: WatchId) -> Result<Option<TableChange>, Error> {
+        let watcher = self.watchers.get_mut(&id).ok_or_else(|| Error::closed("watch"))?;
+        watcher.problem.take().map_or(Ok(()), Err)?;
+        let key = watcher.order.pop_front().and_then(|key| watcher.changed.take(&key));
+        Ok(key.map(|key| TableChange { value: self.values.get(&key).cloned(), key }))
+    }
+}
+
+impl Watcher {
+    fn note(&mut self, key: &Arc<str>) {
+        if self.changed.insert(key.clone()) {
+            self.order.push_back(key.clone());
+        }
+    }
+}

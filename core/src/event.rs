@@ -1,0 +1,127 @@
+//! What the client tells its event loop.
+
+use geminga_proto::{MessageId, TopicName};
+
+use crate::{ConsumerId, ConsumerStats, Error, Handle, OperationId, ProducerId, SchemaInfo, Settled};
+
+/// Something that has happened. Take events from [`Client::poll_event`](crate::Client::poll_event); any may be ignored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A handle is open, or could not be opened.
+    Opened(Opened),
+    /// The sends of one batch have their outcome.
+    Settled(Settled),
+    /// A consumer may have something to hand over. It comes once, and again only after a receive that gave nothing.
+    Readable(ConsumerId),
+    /// A producer that turned a send away may have room now.
+    Room(ProducerId),
+    /// An operation has ended.
+    Done(Done),
+    /// A handle's [`Status`] has changed. Changes that happen before the event is taken share it.
+    State(Handle),
+}
+
+/// The outcome of opening a handle. A handle that could not be opened is gone and needs no closing.
+#[derive(Clone, Debug)]
+pub struct Opened {
+    pub(crate) handle: Handle,
+    pub(crate) result: Result<(), Error>,
+}
+
+impl Opened {
+    /// What was opened.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    /// Whether it worked.
+    pub fn result(&self) -> Result<(), Error> {
+        self.result.clone()
+    }
+}
+
+/// The outcome of an operation.
+#[derive(Clone, Debug)]
+pub struct Done {
+    pub(crate) operation: OperationId,
+    pub(crate) result: Result<Output, Error>,
+}
+
+impl Done {
+    /// The id that the call returned.
+    pub fn operation(&self) -> OperationId {
+        self.operation
+    }
+
+    /// What came of it.
+    pub fn into_result(self) -> Result<Output, Error> {
+        self.result
+    }
+}
+
+/// What an operation gives. Each call says which variant is its own; the default is [`Nothing`](Self::Nothing).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Output {
+    /// It worked, and there is no more to say.
+    Nothing,
+    /// A topic's partition count; 0 if it is not partitioned.
+    Partitions(u32),
+    /// A namespace's topics, one name per partition.
+    Topics(Vec<TopicName>),
+    /// A topic's schema, if it has one.
+    Schema(Option<SchemaInfo>),
+    /// The last message of each topic or partition, if it has one.
+    LastIds(Vec<(TopicName, Option<MessageId>)>),
+    /// The broker's view of a consumer, for each topic or partition.
+    Stats(Vec<ConsumerStats>),
+    /// Whether a read would give something without a new publish.
+    Available(bool),
+}
+
+/// What state a producer or consumer is in, and why.
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub(crate) state: State,
+    pub(crate) cause: Option<Error>,
+    pub(crate) detached: Vec<TopicName>,
+}
+
+impl Status {
+    /// The status of a handle that is gone.
+    pub const CLOSED: Self = Self { state: State::Closed, cause: None, detached: Vec::new() };
+
+    /// The state.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// The latest failure that still holds something up, or the one that ended the handle.
+    pub fn cause(&self) -> Option<&Error> {
+        self.cause.as_ref()
+    }
+
+    /// The topics and partitions that should be attached and are not.
+    pub fn detached(&self) -> &[TopicName] {
+        &self.detached
+    }
+}
+
+/// The phases of a producer's or consumer's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// Not open yet. A producer that waits for exclusive access stays here.
+    Opening,
+    /// Attached everywhere.
+    Ready,
+    /// At least one topic or partition is detached. The others work on.
+    Reconnecting,
+    /// Finishing its work before it closes.
+    Closing,
+    /// Closed.
+    Closed,
+    /// Ended for good by the [cause](Status::cause).
+    Failed,
+}

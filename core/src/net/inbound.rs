@@ -1,0 +1,267 @@
+//! A link's input: framing, checksums and parsing, none of which needs the client.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+use geminga_proto::internal::batch::next_member;
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::direct::{Hot, MessageHead, ReceiptHead};
+use geminga_proto::internal::entry::{DEFAULT_MAX_MESSAGE_SIZE, FRAME_PADDING, split_entry};
+use geminga_proto::internal::metadata::Metadata;
+use geminga_proto::internal::pb::command_ack::ValidationError;
+use geminga_proto::{Frame, FrameParser};
+
+use super::handshake::max_message_size;
+use crate::consumer::Damage;
+use crate::{Dial, Error, LinkId};
+
+/// One link's read buffer.
+///
+/// Read into [`buffer`](Self::buffer), then give [`filled`](Self::filled)'s result to
+/// [`Client::handle_input`](crate::Client::handle_input).
+pub struct Inbound {
+    link: LinkId,
+    parser: FrameParser,
+    for_listings: bool,
+    parsed: Vec<Incoming>,
+    broken: bool,
+}
+
+impl Inbound {
+    /// The buffer for the link that `dial` makes.
+    pub fn new(dial: &Dial) -> Self {
+        let parser = FrameParser::new(HANDSHAKE_FRAME);
+        Self { link: dial.link, parser, for_listings: dial.for_listings, parsed: Vec::new(), broken: false }
+    }
+
+    /// Room for the next read. It is never empty.
+    pub fn buffer(&mut self) -> &mut [u8] {
+        self.parser.buffer()
+    }
+
+    /// Parses what a read put at the start of the buffer.
+    pub fn filled(&mut self, count: usize) -> Input<'_> {
+        self.parser.filled(count);
+        self.parse(count)
+    }
+
+    /// Copies and parses bytes that were read elsewhere.
+    pub fn extend(&mut self, bytes: &[u8]) -> Input<'_> {
+        self.parser.extend(bytes);
+        self.parse(bytes.len())
+    }
+
+    fn parse(&mut self, count: usize) -> Input<'_> {
+        while !self.broken {
+            let incoming = match self.parser.next_frame() {
+                Ok(Some(frame)) => self.decode(frame),
+                Ok(None) => break,
+                Err(error) => Err(Error::protocol(error)),
+            };
+            self.broken = incoming.is_err();
+            self.parsed.push(incoming.unwrap_or_else(Incoming::Broken));
+        }
+        if self.parsed.is_empty() && count > 0 && self.parser.pending() > LONGER_THAN_A_PING {
+            self.parsed.push(Incoming::Progress);
+        }
+        Input { link: self.link, frames: &mut self.parsed }
+    }
+
+    #[inline]
+    fn decode(&mut self, frame: Frame) -> Result<Incoming, Error> {
+        let malformed = |error| Error::protocol(format_args!("a malformed command came: {error}"));
+        let command = match Hot::decode(frame.command()).map_err(malformed)? {
+            Hot::Receipt(receipt) => return Ok(Incoming::Receipt(receipt)),
+            Hot::Message(head) => return Ok(Incoming::Message(Arrival::new(head, frame))),
+            _ => Command::decode(frame.command()).map_err(malformed)?,
+        };
+        match &command {
+            // Entries that were stored under an earlier, higher limit must still get through.
+            Command::Connected(reply) => {
+                let floor = if self.for_listings { LISTING_FRAME } else { DEFAULT_MAX_MESSAGE_SIZE };
+                self.parser.set_max_frame(max_message_size(reply).max(floor) + 2 * FRAME_PADDING);
+            }
+            // Keep-alive is the only sign of passing time here, and rare enough to let go of a burst's buffers.
+            Command::Pong => self.parser.shrink(),
+            _ => {}
+        }
+        Ok(Incoming::Command(Box::new(command)))
+    }
+}
+
+impl fmt::Debug for Inbound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inbound").field("link", &self.link).finish_non_exhaustive()
+    }
+}
+
+/// Parsed input of one link. If it is dropped unused, the next `Input` brings it again.
+#[must_use = "give it to Client::handle_input"]
+pub struct Input<'a> {
+    pub(crate) link: LinkId,
+    pub(crate) frames: &'a mut Vec<Incoming>,
+}
+
+impl fmt::Debug for Input<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").field("link", &self.link).field("frames", &self.frames.len()).finish()
+    }
+}
+
+pub(crate) enum Incoming {
+    Receipt(ReceiptHead),
+    Message(Arrival),
+    Command(Box<Command>),
+    /// Part of a large frame came, so the peer is alive.
+    Progress,
+    Broken(Error),
+}
+
+/// One MESSAGE frame.
+pub(crate) struct Arrival {
+    pub(crate) head: MessageHead,
+    pub(crate) stored: Stored,
+    pub(crate) shape: Shape,
+    /// The memory that it keeps alive.
+    pub(crate) retained: usize,
+    pub(crate) damage: Option<Box<Damage>>,
+}
+
+/// An entry's bytes.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    frame: Bytes,
+    /// Empty if it does not parse.
+    metadata: Range<u32>,
+    payload_at: u32,
+    /// Where the broker's own metadata lies.
+    broker: Range<u32>,
+}
+
+/// What an entry's metadata says of how to treat it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    /// The member count, if it is a batch.
+    pub(crate) batch: Option<u32>,
+    pub(crate) compressed: bool,
+    pub(crate) encrypted: bool,
+    pub(crate) chunk: bool,
+    pub(crate) marker: bool,
+    pub(crate) has_schema: bool,
+}
+
+impl Arrival {
+    #[inline]
+    fn new(head: MessageHead, frame: Frame) -> Self {
+        let (start, retained) = (frame.entry_offset() as u32, frame.retained());
+        let broker = frame.broker_metadata().map_or(0..0, |bytes| start - bytes.len() as u32..start);
+        let (mut shape, mut metadata, mut payload_at) = (Shape::default(), 0..0, start);
+        let mut inspect = || {
+            let entry = frame.entry();
+            let unparsable = |error| {
+                Damage::corrupt(ValidationError::ChecksumMismatch, format_args!("its metadata is malformed: {error}"))
+            };
+            let parts = split_entry(entry).map_err(unparsable)?;
+            let parsed = Metadata::parse(&entry[parts.metadata.clone()]);
+            payload_at = start + parts.payload.start as u32;
+            if let Ok(parsed) = &parsed {
+                metadata = start + parts.metadata.start as u32..payload_at;
+                shape = Shape::of(parsed);
+            }
+            if !parts.checksum_ok {
+                return Err(Damage::corrupt(ValidationError::ChecksumMismatch, "its checksum does not match"));
+            }
+            let parsed = parsed.map_err(unparsable)?;
+            match parsed.num_messages {
+                Some(count @ ..=0) => Err(Damage::corrupt(
+                    ValidationError::BatchDeSerializeError,
+                    format_args!("it claims to be a batch of {count}"),
+                )),
+                Some(count) if !shape.needs_unpacking() && !shape.marker => {
+                    check_batch(&entry[parts.payload], count as u32)
+                }
+                _ => Ok(()),
+            }
+        };
+        let damage = inspect().err().map(Box::new);
+        Self {
+            head,
+            stored: Stored { frame: frame.into_bytes(), metadata, payload_at, broker },
+            shape,
+            retained,
+            damage,
+        }
+    }
+}
+
+impl Stored {
+    /// All defaults if it does not parse.
+    #[inline]
+    pub(crate) fn metadata(&self) -> Metadata<'_> {
+        Metadata::parse(&self.frame[self.metadata.start as usize..self.metadata.end as usize]).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self) -> &[u8] {
+        &self.frame[self.payload_at as usize..]
+    }
+
+    pub(crate) fn payload_bytes(&self) -> Bytes {
+        self.frame.slice(self.payload_at as usize..)
+    }
+
+    pub(crate) fn broker_metadata(&self) -> &[u8] {
+        &self.frame[self.broker.start as usize..self.broker.end as usize]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.frame.len()
+    }
+
+    /// A copy of the metadata alone, which keeps no read buffer alive.
+    pub(crate) fn without_payload(&self) -> Self {
+        Self { frame: Bytes::copy_from_slice(&self.frame[..self.payload_at as usize]), ..self.clone() }
+    }
+}
+
+impl Shape {
+    #[inline]
+    fn of(metadata: &Metadata<'_>) -> Self {
+        Self {
+            batch: metadata.num_messages.filter(|&count| count > 0).map(|count| count as u32),
+            compressed: metadata.compression != 0,
+            encrypted: !metadata.encryption_keys.is_empty(),
+            chunk: metadata.num_chunks.is_some_and(|count| count > 1),
+            marker: metadata.marker_type.is_some(),
+            has_schema: metadata.schema_version.is_some_and(|version| !version.is_empty()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn needs_unpacking(&self) -> bool {
+        self.compressed || self.encrypted || self.chunk
+    }
+}
+
+/// Checks that `batch` is exactly `count` members, so that none is handed over from a batch that is damaged further on.
+#[inline]
+pub(crate) fn check_batch(batch: &[u8], count: u32) -> Result<(), Damage> {
+    let malformed = |why: fmt::Arguments<'_>| Damage::corrupt(ValidationError::BatchDeSerializeError, why);
+    let mut offset = 0;
+    for index in 0..count {
+        let member = next_member(batch, offset);
+        offset = member
+            .map_err(|error| malformed(format_args!("member {index} of its {count} is malformed: {error}")))?
+            .payload
+            .end;
+    }
+    match batch.len() - offset {
+        0 => Ok(()),
+        left => Err(malformed(format_args!("{left} bytes follow its {count} members"))),
+    }
+}
+
+const HANDSHAKE_FRAME: usize = 1 << 20;
+const LISTING_FRAME: usize = 256 << 20;
+const LONGER_THAN_A_PING: usize = 64;

@@ -1,0 +1,88 @@
+//! Links to brokers: the pool, handshakes, keep-alive, calls and lookups.
+
+mod calls;
+mod cluster;
+mod frames;
+mod handshake;
+mod inbound;
+mod link;
+mod lookup;
+mod transmit;
+
+use geminga_proto::Address;
+use rustc_hash::FxHashMap;
+
+use self::calls::Call;
+use self::cluster::Cluster;
+pub(crate) use self::inbound::{Arrival, Incoming, Shape, Stored, check_batch};
+pub use self::inbound::{Inbound, Input};
+use self::link::Link;
+pub(crate) use self::lookup::Question;
+pub use self::transmit::Transmit;
+use crate::ids::{CallId, WireId};
+use crate::random::Random;
+use crate::signal::Target;
+use crate::{ClientOptions, Error, LinkId};
+
+pub(crate) struct Net {
+    links: FxHashMap<LinkId, Link>,
+    pool: FxHashMap<(Route, Lane), LinkId>,
+    calls: FxHashMap<CallId, Call>,
+    bindings: FxHashMap<WireId, (LinkId, Target)>,
+    cluster: Cluster,
+    next_lane: u32,
+}
+
+impl Net {
+    pub(crate) fn new(options: &ClientOptions, random: &mut Random) -> Result<Self, Error> {
+        Ok(Self {
+            links: FxHashMap::default(),
+            pool: FxHashMap::default(),
+            calls: FxHashMap::default(),
+            bindings: FxHashMap::default(),
+            cluster: Cluster::new(options, random)?,
+            next_lane: 0,
+        })
+    }
+
+    /// Who gets the frames that `link` brings for this id.
+    #[inline]
+    pub(crate) fn bound(&self, link: LinkId, wire: u64) -> Option<Target> {
+        self.bindings.get(&WireId(wire)).filter(|(own, _)| *own == link).map(|&(_, target)| target)
+    }
+
+    pub(crate) fn link_count(&self) -> usize {
+        self.links.len()
+    }
+
+    pub(crate) fn open_calls(&self) -> usize {
+        self.calls.len() + self.bindings.len()
+    }
+}
+
+/// How to reach one broker.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Route {
+    dial: Address,
+    /// The broker behind `dial`, if that is a proxy.
+    behind: Option<Address>,
+    tls: bool,
+}
+
+impl Route {
+    /// The route to the broker that a close named, through the same proxy as `self` if there is one.
+    fn toward(&self, broker: Address) -> Self {
+        match self.behind {
+            Some(_) => Self { behind: Some(broker), ..self.clone() },
+            None => Self { dial: broker, behind: None, tls: self.tls },
+        }
+    }
+}
+
+/// Tells apart the links of one route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Lane {
+    Traffic(u32),
+    /// A namespace's listing is one frame of any size, so it has a link of its own with a higher limit.
+    Listings,
+}

@@ -1,0 +1,151 @@
+use std::time::Duration;
+
+use super::{require, set_pair};
+use crate::{Backoff, Credentials, Error};
+
+/// Settings for a whole client.
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    pub(crate) url: String,
+    pub(crate) credentials: CredentialSource,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) operation_timeout: Duration,
+    pub(crate) keep_alive: Duration,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) backoff: Backoff,
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) connections_per_broker: u32,
+    pub(crate) listener_name: Option<String>,
+    pub(crate) lookup_properties: Vec<(String, String)>,
+    pub(crate) description: Option<String>,
+    pub(crate) failover: Option<Failover>,
+    pub(crate) send_budget: usize,
+    pub(crate) receive_budget: usize,
+    pub(crate) offload: bool,
+    pub(crate) transactions: bool,
+}
+
+impl ClientOptions {
+    /// Defaults for the cluster at `url`, such as `pulsar://localhost:6650` or `pulsar+ssl://a,b,c`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            credentials: CredentialSource::Fixed(Credentials::new("none", Vec::new())),
+            connect_timeout: Duration::from_secs(10),
+            operation_timeout: Duration::from_secs(30),
+            keep_alive: Duration::from_secs(30),
+            idle_timeout: Some(Duration::from_secs(180)),
+            backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(5)),
+            max_attempts: None,
+            connections_per_broker: 1,
+            listener_name: None,
+            lookup_properties: Vec::new(),
+            description: None,
+            failover: None,
+            send_budget: 64 << 20,
+            receive_budget: 64 << 20,
+            offload: false,
+            transactions: false,
+        }
+    }
+
+    setters! {
+        /// Credentials that never change. Default: none.
+        credentials(credentials: Credentials) |this| this.credentials = CredentialSource::Fixed(credentials);
+        /// How long dialling, TLS and the handshake may take together. Default: 10 s.
+        connect_timeout(timeout: Duration) |this| this.connect_timeout = timeout;
+        /// How long an open, a close, a seek or any other call that needs the broker may take, retries included.
+        /// Default: 30 s.
+        operation_timeout(timeout: Duration) |this| this.operation_timeout = timeout;
+        /// The time between pings. A dead connection is noticed within two. Default: 30 s.
+        keep_alive(period: Duration) |this| this.keep_alive = period;
+        /// Closes a connection at the first ping after nothing has used it for this long. Default: 3 minutes.
+        idle_timeout(timeout: impl Into<Option<Duration>>) |this| this.idle_timeout = timeout.into();
+        /// The waits between attempts to attach, less up to a quarter at random. Default: from 100 ms to 5 s.
+        backoff(backoff: Backoff) |this| this.backoff = backoff;
+        /// Ends a producer or consumer after this many failed attempts in a row to attach. Default: never.
+        max_attempts(attempts: impl Into<Option<u32>>) |this| this.max_attempts = attempts.into();
+        /// How many connections to spread each broker's producers and consumers over. Default: 1.
+        connections_per_broker(count: u32) |this| this.connections_per_broker = count;
+        /// Which of the brokers' advertised listeners lookups should name.
+        listener_name(name: impl Into<String>) |this| this.listener_name = Some(name.into());
+        /// Text to add to the client version that the broker's statistics show.
+        description(text: impl Into<String>) |this| this.description = Some(text.into());
+        /// A second cluster to use while the first cannot be reached.
+        failover(failover: Failover) |this| this.failover = Some(failover);
+        /// The memory that all unsettled sends may hold. An empty budget admits any one message. Default: 64 MiB.
+        send_budget(bytes: usize) |this| this.send_budget = bytes;
+        /// The memory that all received messages may hold until they are handed over. It is kept by withholding
+        /// permits, so about one more entry per topic or partition can come. Default: 64 MiB.
+        receive_budget(bytes: usize) |this| this.receive_budget = bytes;
+        /// Hands compression and encryption to the event loop as [`Job`](crate::Job)s. Default: done inline.
+        offload(on: bool) |this| this.offload = on;
+        /// Allows transactions. Producers then tell the broker so when they attach. Default: off.
+        transactions(on: bool) |this| this.transactions = on;
+    }
+
+    /// Asks the event loop for credentials on each connection and each challenge, by
+    /// [`Request::Credentials`](crate::Request::Credentials).
+    #[must_use]
+    pub fn request_credentials(mut self) -> Self {
+        self.credentials = CredentialSource::Requested;
+        self
+    }
+
+    /// Adds a property to every lookup, for the broker's load manager.
+    #[must_use]
+    pub fn lookup_property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        set_pair(&mut self.lookup_properties, name.into(), value.into());
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        require(!self.connect_timeout.is_zero(), "the connect timeout must be more than zero")?;
+        require(!self.operation_timeout.is_zero(), "the operation timeout must be more than zero")?;
+        require(!self.keep_alive.is_zero(), "the keep-alive period must be more than zero")?;
+        require(!self.backoff.delay(0).is_zero(), "the back-off must start at more than zero")?;
+        require(self.max_attempts != Some(0), "the limit on attempts must be at least 1")?;
+        require(self.connections_per_broker > 0, "there must be at least one connection per broker")?;
+        let back_after = self.failover.as_ref().and_then(|failover| failover.back_after);
+        require(back_after != Some(Duration::ZERO), "the time before switching back must be more than zero")?;
+        self.backoff.check("back-off")
+    }
+}
+
+impl<T: Into<String>> From<T> for ClientOptions {
+    fn from(url: T) -> Self {
+        Self::new(url)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum CredentialSource {
+    Fixed(Credentials),
+    Requested,
+}
+
+/// A second cluster, and when to use it.
+///
+/// Unsettled sends go to the cluster in use. Message ids belong to one cluster, so ids from before a switch can no
+/// longer be acknowledged, and readers go on from the publish time of their last message.
+#[derive(Clone, Debug)]
+pub struct Failover {
+    pub(crate) url: String,
+    pub(crate) after: Duration,
+    pub(crate) back_after: Option<Duration>,
+}
+
+impl Failover {
+    /// Fails over to the cluster at `url`.
+    pub fn to(url: impl Into<String>) -> Self {
+        Self { url: url.into(), after: Duration::from_secs(30), back_after: Some(Duration::from_secs(60)) }
+    }
+
+    setters! {
+        /// How long no host of the cluster in use must have been reachable. Default: 30 s.
+        after(outage: Duration) |this| this.after = outage;
+        /// How long a connection to the first cluster must have lasted before the client goes back. With `None` it
+        /// goes back only if the second fails. Default: 60 s.
+        back_after(healthy: impl Into<Option<Duration>>) |this| this.back_after = healthy.into();
+    }
+}

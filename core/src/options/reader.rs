@@ -1,0 +1,78 @@
+use std::time::SystemTime;
+
+use geminga_proto::MessageId;
+
+use super::Topics;
+use super::intake::intake_setters;
+use crate::{ConsumerOptions, SavedPosition};
+
+/// Settings for a reader or a table view.
+#[derive(Clone, Debug)]
+pub struct ReaderOptions {
+    pub(crate) consumer: ConsumerOptions,
+    pub(crate) start: StartAt,
+    pub(crate) stop_at_end: bool,
+    pub(crate) track_work: bool,
+}
+
+impl ReaderOptions {
+    /// Defaults for one topic, with all its partitions, from the earliest message.
+    pub fn new(topic: impl Into<String>) -> Self {
+        Self::of(Topics::Listed(vec![topic.into()]))
+    }
+
+    /// Defaults for several topics.
+    pub fn topics(topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::of(Topics::Listed(topics.into_iter().map(Into::into).collect()))
+    }
+
+    /// Defaults for the topics that match a pattern, as for [a consumer](ConsumerOptions::pattern).
+    pub fn pattern(pattern: impl Into<String>) -> Self {
+        Self::of(Topics::Pattern(pattern.into()))
+    }
+
+    fn of(topics: Topics) -> Self {
+        let consumer = ConsumerOptions::of(topics, String::new()).durable(false);
+        Self { consumer, start: StartAt::Earliest, stop_at_end: false, track_work: false }
+    }
+
+    setters! {
+        /// Where to start. Default: at the earliest message.
+        start(start: StartAt) |this| this.start = start;
+        /// Ends with the last message that the topics had when the reader was opened.
+        stop_at_end(on: bool) |this| this.stop_at_end = on;
+        /// Keeps the reader's position at the oldest message that has not been marked as done, so that a saved
+        /// position is safe when work ends out of order. Default: the position is after the last message handed over.
+        track_work(on: bool) |this| this.track_work = on;
+        /// The name of the reader's non-durable subscription. Default: `reader-` and a random part.
+        subscription(name: impl Into<String>) |this| this.consumer.subscription = name.into();
+    }
+
+    intake_setters!(consumer.intake);
+}
+
+impl<T: Into<String>> From<T> for ReaderOptions {
+    fn from(topic: T) -> Self {
+        Self::new(topic)
+    }
+}
+
+/// A place to start reading at, or to seek to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum StartAt {
+    /// The oldest message that each partition still has.
+    Earliest,
+    /// The next message that is published.
+    Latest,
+    /// The last message that each partition has.
+    LastMessage,
+    /// This message. A seek moves only its partition, and a reader that starts here needs that partition's name.
+    Id(MessageId),
+    /// The message after this one. As for [`Id`](Self::Id), it concerns one partition.
+    After(MessageId),
+    /// The first message of each partition that was published at or after this time.
+    Time(SystemTime),
+    /// Where a reader stood. Partitions that it did not know are read from their start.
+    Saved(SavedPosition),
+}

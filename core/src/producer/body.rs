@@ -1,0 +1,112 @@
+//! The messages of one entry, as they are kept for sending, for replay, and to be given back.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_proto::internal::batch::{Member, member_len, next_member, write_member};
+
+use super::outgoing::Envelope;
+use crate::Outgoing;
+
+/// Batch members, even if there is only one. A lone member leaves as a plain message.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Body {
+    pub(super) members: Bytes,
+    /// A lone member's payload, if it is shared with the caller rather than copied into `members`.
+    shared: Option<Bytes>,
+    pub(super) count: u32,
+    pub(super) envelope: Option<Arc<Envelope>>,
+}
+
+impl Body {
+    pub(super) fn batch(members: Vec<u8>, count: u32, envelope: Option<Arc<Envelope>>) -> Self {
+        Self { members: members.into(), shared: None, count, envelope }
+    }
+
+    #[inline]
+    pub(super) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
+        let fields = message.fields();
+        let shared = message.shared_payload().filter(|payload| payload.len() >= SHARE_FROM).cloned();
+        let copied = message.payload().filter(|_| shared.is_none()).unwrap_or_default();
+        let mut members = Vec::with_capacity(member_len(&fields, sequence_id, copied.len()));
+        write_member(&fields, sequence_id, copied, &mut members);
+        Self { members: members.into(), shared, count: 1, envelope: message.envelope.clone() }
+    }
+
+    /// The first member, and where the entry's payload lies before any compression.
+    #[inline]
+    pub(super) fn view(&self) -> (Member<'_>, &Bytes, Range<usize>) {
+        let span = next_member(&self.members, 0).unwrap_or_default();
+        let first = Member::parse(&self.members[span.metadata]).unwrap_or_default();
+        match &self.shared {
+            Some(payload) => (first, payload, 0..payload.len()),
+            None if self.count == 1 => (first, &self.members, span.payload),
+            None => (first, &self.members, 0..self.members.len()),
+        }
+    }
+
+    /// An upper bound on the entry's payload and the metadata that its messages bring.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.members.len() + self.shared.as_ref().map_or(0, Bytes::len)
+    }
+
+    pub(super) fn message(&self, index: u32) -> Option<Outgoing<'static>> {
+        let (member, payload) = self.iter().nth(index as usize)?;
+        let payload = self.shared.clone().unwrap_or_else(|| self.members.slice(payload));
+        let mut message = Outgoing::from_fields(&member.fields, payload);
+        message.envelope = self.envelope.clone();
+        Some(message)
+    }
+
+    pub(super) fn sequence_id(&self, index: u32) -> Option<u64> {
+        self.iter().nth(index as usize)?.0.sequence_id
+    }
+
+    /// Gives the members consecutive ids from `first`.
+    pub(super) fn renumber(&mut self, first: u64) {
+        let mut members = Vec::with_capacity(self.members.len());
+        for ((member, payload), id) in self.iter().zip(first..) {
+            write_member(&member.fields, id, &self.members[payload], &mut members);
+        }
+        self.members = members.into_boxed_slice().into();
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (Member<'_>, Range<usize>)> {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            let span = next_member(&self.members, offset).ok()?;
+            offset = span.payload.end;
+            Some((Member::parse(&self.members[span.metadata]).ok()?, span.payload))
+        })
+    }
+}
+
+/// From this size on, a payload that travels alone is shared rather than copied.
+pub(super) const SHARE_FROM: usize = 2048;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renumbering_keeps_the_messages() {
+        let mut members = Vec::new();
+        write_member(&Outgoing::new("").key("k").fields(), 0, b"one", &mut members);
+        write_member(&Outgoing::null().fields(), 1, b"", &mut members);
+        let mut body = Body::batch(members, 2, None);
+        body.renumber(300);
+        assert_eq!([0, 1, 2].map(|index| body.sequence_id(index)), [Some(300), Some(301), None]);
+        let (first, second) = (body.message(0).unwrap(), body.message(1).unwrap());
+        assert_eq!((first.payload(), first.get_key(), second.payload()), (Some(&b"one"[..]), Some("k"), None));
+    }
+
+    #[test]
+    fn a_large_payload_is_not_copied() {
+        let payload = Bytes::from(vec![1; SHARE_FROM]);
+        let body = Body::single(&Outgoing::new(&payload), 0);
+        assert_eq!(body.view().1.as_ptr(), payload.as_ptr());
+        assert_eq!(body.message(0).unwrap().payload(), Some(&payload[..]));
+    }
+}

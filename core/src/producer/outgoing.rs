@@ -1,0 +1,386 @@
+//! A message on its way out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use geminga_proto::internal::metadata::{Fields, Properties};
+use geminga_proto::internal::{base64, pb};
+
+use crate::time::{from_millis, to_millis};
+use crate::{SchemaInfo, TransactionId};
+
+/// A message to send: a payload, and any metadata.
+///
+/// It can borrow all its parts. A small payload is copied into a batch; a large [`Bytes`] or `Vec` is not copied.
+///
+/// ```
+/// # use geminga_core::Outgoing;
+/// let message = Outgoing::new("23.5").key("kitchen").property("unit", "celsius");
+/// assert_eq!(message.payload(), Some(&b"23.5"[..]));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Outgoing<'a> {
+    pub(crate) payload: Payload<'a>,
+    pub(crate) key: Option<Cow<'a, str>>,
+    key_is_base64: bool,
+    null_key: bool,
+    pub(crate) ordering_key: Option<Cow<'a, [u8]>>,
+    properties: Pairs<'a>,
+    event_time: Option<u64>,
+    pub(crate) sequence_id: Option<u64>,
+    pub(crate) partition: Option<u32>,
+    pub(crate) envelope: Option<Arc<Envelope>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Payload<'a> {
+    Null,
+    Borrowed(&'a [u8]),
+    Owned(Bytes),
+    Lent(&'a Bytes),
+}
+
+type Pair<'a> = (Cow<'a, str>, Cow<'a, str>);
+
+#[derive(Clone, Debug)]
+enum Pairs<'a> {
+    Owned(Vec<Pair<'a>>),
+    Borrowed(&'a [Pair<'a>]),
+}
+
+/// What holds for a whole entry, so that only messages that agree on it share a batch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Envelope {
+    pub(crate) replicate_to: Vec<String>,
+    pub(crate) deliver_at: Option<u64>,
+    pub(crate) deliver_after: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) transaction: Option<TransactionId>,
+    pub(crate) schema: Option<SchemaInfo>,
+    pub(crate) verbatim: Option<Verbatim>,
+}
+
+/// The metadata of an entry that is passed on still encrypted.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Verbatim {
+    pub(crate) compression: i32,
+    pub(crate) uncompressed_size: Option<u32>,
+    pub(crate) num_messages: Option<i32>,
+    pub(crate) keys: Vec<pb::EncryptionKeys>,
+    pub(crate) nonce: Vec<u8>,
+}
+
+impl<'a> Outgoing<'a> {
+    /// A message with this payload: text, a slice, a `Vec` or [`Bytes`].
+    #[inline]
+    pub fn new(payload: impl Into<Self>) -> Self {
+        payload.into()
+    }
+
+    /// A message with no value, which is not the same as an empty one. With a key, it is a tombstone.
+    pub fn null() -> Self {
+        Self::with(Payload::Null)
+    }
+
+    /// Sets the key, which picks the partition, the Key_Shared consumer, and what compaction keeps.
+    #[must_use]
+    #[inline]
+    pub fn key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
+        (self.key, self.key_is_base64, self.null_key) = (Some(key.into()), false, false);
+        self
+    }
+
+    /// Sets a key of any bytes. It travels, and is routed, as base64 text.
+    #[must_use]
+    pub fn binary_key(mut self, key: impl AsRef<[u8]>) -> Self {
+        (self.key, self.key_is_base64, self.null_key) = (Some(base64::encode(key.as_ref()).into()), true, false);
+        self
+    }
+
+    /// Marks the key as null, as a key-value schema with a separated key does.
+    #[must_use]
+    pub fn null_key(mut self) -> Self {
+        (self.key, self.key_is_base64, self.null_key) = (None, false, true);
+        self
+    }
+
+    /// Sets what Key_Shared dispatch and batching go by instead of the key.
+    #[must_use]
+    pub fn ordering_key(mut self, key: impl Into<Cow<'a, [u8]>>) -> Self {
+        self.ordering_key = Some(key.into());
+        self
+    }
+
+    /// Sets a property, replacing any of that name.
+    #[must_use]
+    pub fn property(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
+        let mut pairs = match self.properties {
+            Pairs::Owned(pairs) => pairs,
+            Pairs::Borrowed(pairs) => pairs.to_vec(),
+        };
+        let (name, value) = (name.into(), value.into());
+        match pairs.iter_mut().find(|(other, _)| *other == name) {
+            Some(pair) => pair.1 = value,
+            None => pairs.push((name, value)),
+        }
+        self.properties = Pairs::Owned(pairs);
+        self
+    }
+
+    /// Sets when the thing that the message tells of happened, to the millisecond.
+    #[must_use]
+    pub fn event_time(mut self, time: SystemTime) -> Self {
+        self.event_time = Some(to_millis(time));
+        self
+    }
+
+    /// Sets the sequence id. With de-duplication on, the broker drops an id that is not above all before it.
+    #[must_use]
+    pub fn sequence_id(mut self, id: u64) -> Self {
+        self.sequence_id = Some(id);
+        self
+    }
+
+    /// Sends to this partition, whatever the producer's routing.
+    #[must_use]
+    pub fn partition(mut self, index: u32) -> Self {
+        self.partition = Some(index);
+        self
+    }
+
+    /// Delays delivery until this time. Only Shared and Key_Shared subscriptions wait, to within a second or so.
+    #[must_use]
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        self.enveloped(|envelope| (envelope.deliver_at, envelope.deliver_after) = (Some(to_millis(time)), None))
+    }
+
+    /// As [`deliver_at`](Self::deliver_at), counted from when the send is accepted.
+    #[must_use]
+    pub fn deliver_after(self, delay: Duration) -> Self {
+        self.enveloped(|envelope| (envelope.deliver_at, envelope.deliver_after) = (None, Some(delay)))
+    }
+
+    /// Replicates only to these clusters.
+    #[must_use]
+    pub fn replicate_to(self, clusters: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.enveloped(|envelope| envelope.replicate_to = clusters.into_iter().map(Into::into).collect())
+    }
+
+    /// Keeps the message in the cluster that it is sent to.
+    #[must_use]
+    pub fn without_replication(self) -> Self {
+        self.replicate_to(["__local__"])
+    }
+
+    /// Gives this send its own timeout, in place of the producer's.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.enveloped(|envelope| envelope.timeout = Some(timeout))
+    }
+
+    /// Sends within a transaction.
+    #[must_use]
+    pub fn transaction(self, transaction: impl Into<TransactionId>) -> Self {
+        self.enveloped(|envelope| envelope.transaction = Some(transaction.into()))
+    }
+
+    /// Marks the message as written with this schema rather than the producer's. The broker must find it compatible.
+    #[must_use]
+    pub fn schema(self, schema: SchemaInfo) -> Self {
+        self.enveloped(|envelope| envelope.schema = Some(schema))
+    }
+
+    /// Replaces the payload with another message's, keeping this one's metadata.
+    #[must_use]
+    pub fn with_payload(mut self, payload: impl Into<Self>) -> Self {
+        self.payload = payload.into().payload;
+        self
+    }
+
+    /// The payload, or `None` for a null value.
+    #[inline]
+    pub fn payload(&self) -> Option<&[u8]> {
+        match &self.payload {
+            Payload::Null => None,
+            Payload::Borrowed(bytes) => Some(bytes),
+            Payload::Owned(bytes) => Some(bytes),
+            Payload::Lent(bytes) => Some(bytes),
+        }
+    }
+
+    /// The key as it travels: base64 text if it [is binary](Self::has_binary_key).
+    pub fn get_key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// Whether the key was given as bytes.
+    pub fn has_binary_key(&self) -> bool {
+        self.key_is_base64
+    }
+
+    /// The ordering key.
+    pub fn get_ordering_key(&self) -> Option<&[u8]> {
+        self.ordering_key.as_deref()
+    }
+
+    /// The event time.
+    pub fn get_event_time(&self) -> Option<SystemTime> {
+        self.event_time.map(from_millis)
+    }
+
+    /// The send's own timeout.
+    #[inline]
+    pub fn get_timeout(&self) -> Option<Duration> {
+        self.envelope.as_ref()?.timeout
+    }
+
+    /// The properties.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pairs().iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// A message that borrows nothing.
+    pub fn into_owned(self) -> Outgoing<'static> {
+        let payload = match self.shared_payload() {
+            Some(bytes) => Payload::Owned(bytes.clone()),
+            None => self.payload().map_or(Payload::Null, |bytes| Payload::Owned(Bytes::copy_from_slice(bytes))),
+        };
+        let Self { sequence_id, partition, .. } = self;
+        Outgoing {
+            payload,
+            sequence_id,
+            partition,
+            envelope: self.envelope.clone(),
+            ..Outgoing::from_fields(&self.fields(), Bytes::new())
+        }
+    }
+
+    pub(crate) fn from_fields(fields: &Fields<'_>, payload: Bytes) -> Outgoing<'static> {
+        let owned = |text: &str| Cow::Owned(text.to_owned());
+        Outgoing {
+            key: fields.key.map(owned),
+            key_is_base64: fields.key_is_base64,
+            null_key: fields.null_key,
+            ordering_key: fields.ordering_key.map(|key| key.to_vec().into()),
+            properties: Pairs::Owned(
+                fields.properties.iter().map(|(name, value)| (owned(name), owned(value))).collect(),
+            ),
+            event_time: fields.event_time,
+            ..Outgoing::with(if fields.null_value { Payload::Null } else { Payload::Owned(payload) })
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fields(&self) -> Fields<'_> {
+        Fields {
+            properties: Properties::from_pairs(self.pairs()),
+            key: self.key.as_deref(),
+            key_is_base64: self.key_is_base64,
+            ordering_key: self.ordering_key.as_deref(),
+            event_time: self.event_time,
+            null_value: matches!(self.payload, Payload::Null),
+            null_key: self.null_key,
+        }
+    }
+
+    /// The payload, if it can be kept without a copy.
+    pub(crate) fn shared_payload(&self) -> Option<&Bytes> {
+        match &self.payload {
+            Payload::Owned(bytes) => Some(bytes),
+            Payload::Lent(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn enveloped(mut self, change: impl FnOnce(&mut Envelope)) -> Self {
+        change(Arc::make_mut(self.envelope.get_or_insert_default()));
+        self
+    }
+
+    #[inline]
+    fn with(payload: Payload<'a>) -> Self {
+        Self {
+            payload,
+            key: None,
+            key_is_base64: false,
+            null_key: false,
+            ordering_key: None,
+            properties: Pairs::Borrowed(&[]),
+            event_time: None,
+            sequence_id: None,
+            partition: None,
+            envelope: None,
+        }
+    }
+
+    #[inline]
+    fn pairs(&self) -> &[Pair<'a>] {
+        match &self.properties {
+            Pairs::Owned(pairs) => pairs,
+            Pairs::Borrowed(pairs) => pairs,
+        }
+    }
+}
+
+impl<'a> From<&'a Outgoing<'_>> for Outgoing<'a> {
+    /// Borrows every part, so that one message can be sent many times at no cost.
+    #[inline]
+    fn from(other: &'a Outgoing<'_>) -> Self {
+        Self {
+            payload: match other.shared_payload() {
+                Some(bytes) => Payload::Lent(bytes),
+                None => other.payload().map_or(Payload::Null, Payload::Borrowed),
+            },
+            key: other.key.as_deref().map(Cow::Borrowed),
+            ordering_key: other.ordering_key.as_deref().map(Cow::Borrowed),
+            properties: Pairs::Borrowed(other.pairs()),
+            envelope: other.envelope.clone(),
+            ..*other
+        }
+    }
+}
+
+macro_rules! payloads {
+    ($($kind:ty => |$value:ident| $payload:expr,)*) => {$(
+        impl<'a> From<$kind> for Outgoing<'a> {
+            #[inline]
+            fn from($value: $kind) -> Self {
+                Self::with($payload)
+            }
+        }
+    )*};
+}
+
+payloads! {
+    &'a [u8] => |bytes| Payload::Borrowed(bytes),
+    &'a Vec<u8> => |bytes| Payload::Borrowed(bytes),
+    &'a str => |text| Payload::Borrowed(text.as_bytes()),
+    &'a String => |text| Payload::Borrowed(text.as_bytes()),
+    &'a Bytes => |bytes| Payload::Lent(bytes),
+    Bytes => |bytes| Payload::Owned(bytes),
+    Vec<u8> => |bytes| Payload::Owned(fitted(bytes)),
+    String => |text| Payload::Owned(fitted(text.into_bytes())),
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Outgoing<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        Self::with(Payload::Borrowed(bytes))
+    }
+}
+
+/// The budget counts a shared payload by its length, so much spare capacity must not hide behind it.
+fn fitted(mut bytes: Vec<u8>) -> Bytes {
+    if bytes.len() >= super::body::SHARE_FROM && bytes.capacity() - bytes.len() > bytes.len() / 8 {
+        bytes.shrink_to_fit();
+    }
+    bytes.into()
+}
+
+impl Envelope {
+    /// A batch cannot carry a delivery time for one member, nor ciphertext that is a batch itself.
+    pub(crate) fn travels_alone(&self) -> bool {
+        self.deliver_at.is_some() || self.deliver_after.is_some() || self.verbatim.is_some()
+    }
+}

@@ -1,0 +1,224 @@
+//! Taking a message into an open batch, or into the queue alone.
+
+use std::sync::Arc;
+
+use geminga_proto::Compression;
+use geminga_proto::internal::batch::member_len;
+use geminga_proto::internal::metadata::Fields;
+
+use super::{MAX_SEQUENCE_ID, Partition};
+use crate::context::Cx;
+use crate::producer::Common;
+use crate::producer::batcher::{Place, Terms};
+use crate::producer::body::Body;
+use crate::producer::pack::too_large;
+use crate::producer::pending::{ENTRY_OVERHEAD, Pending};
+use crate::time::{Time, millis};
+use crate::{BatchId, Chunking, Error, ErrorKind, KeyBatching, NotAccepted, Outgoing, Ticket};
+
+/// A message with what has been worked out about it.
+struct Offer<'a> {
+    message: &'a Outgoing<'a>,
+    fields: Fields<'a>,
+    payload: &'a [u8],
+    sequence_id: u64,
+    pinned: bool,
+    /// Its size as a batch member.
+    len: usize,
+}
+
+impl Partition {
+    #[inline]
+    pub(in crate::producer) fn accept(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        message: &Outgoing<'_>,
+    ) -> Result<Ticket, NotAccepted> {
+        if self.attachment.binding().is_none() {
+            self.accept_while_detached(cx, common)?;
+        }
+        if let Some(transaction) = message.envelope.as_ref().and_then(|envelope| envelope.transaction) {
+            cx.check_transaction(transaction)?;
+        }
+        let (fields, payload) = (message.fields(), message.payload().unwrap_or_default());
+        let sequence_id = message.sequence_id.unwrap_or(self.next_sequence);
+        if sequence_id > MAX_SEQUENCE_ID {
+            return Err(Error::call("a sequence id must be below 2^63").into());
+        }
+        let pinned = message.sequence_id.is_some() || common.options.first_sequence_id.is_some();
+        let offer = Offer {
+            len: member_len(&fields, sequence_id, payload.len()),
+            message,
+            fields,
+            payload,
+            sequence_id,
+            pinned,
+        };
+        // The broker keeps or drops a batch by its first id, so an id that may be a repeat must not lead fresh ones.
+        let may_repeat = pinned && (sequence_id < self.next_sequence.max(self.fresh_from) || !self.known);
+        let limit = common.batch_bytes.min(self.max_message_size / 2);
+        let ticket = if offer.len > limit
+            || may_repeat
+            || message.envelope.as_ref().is_some_and(|envelope| envelope.travels_alone())
+        {
+            self.accept_alone(cx, common, &offer)?
+        } else {
+            self.accept_batched(cx, common, &offer, limit)?
+        };
+        self.next_sequence = self.next_sequence.max(sequence_id + 1);
+        Ok(ticket)
+    }
+
+    #[inline]
+    pub(in crate::producer) fn has_open_batch(&self) -> bool {
+        !self.batcher.is_empty()
+    }
+
+    /// Closes the open batches. The caller must [advance](Self::advance).
+    #[inline]
+    pub(in crate::producer) fn seal(&mut self, cx: &mut Cx<'_>, common: &Common) {
+        if !self.batcher.is_empty() {
+            cx.timers.cancel(&mut self.batch_timer);
+            self.queue_batches(cx, common);
+        }
+    }
+
+    #[cold]
+    fn accept_while_detached(&mut self, cx: &mut Cx<'_>, common: &Common) -> Result<(), Error> {
+        self.attachment.start(cx, None);
+        match self.attachment.cause().filter(|_| common.options.fail_when_detached) {
+            Some(cause) => {
+                let text = format_args!("the producer is not attached to {}", self.attachment.topic());
+                Err(Error::new(ErrorKind::Detached, text).because(cause.clone()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn accept_batched(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        offer: &Offer<'_>,
+        limit: usize,
+    ) -> Result<Ticket, NotAccepted> {
+        let terms = &self.batcher.terms;
+        let fits = self.batcher.bytes + offer.len <= limit
+            && terms.pinned == offer.pinned
+            && terms.envelope == offer.message.envelope;
+        let place = if fits { self.batcher.place(common.key_batching, &offer.fields) } else { Place::AfterSealing };
+        let index = match (place, self.batcher.growth(place, offer.len, limit)) {
+            (Place::In(index), (0, _)) => index,
+            _ => self.make_room(cx, common, offer, place, limit)?,
+        };
+        let (batch, index) = self.batcher.append(index, &offer.fields, offer.sequence_id, offer.payload);
+        common.pending += 1;
+        if self.batcher.messages >= common.batch_messages {
+            self.seal(cx, common);
+            self.advance(cx, common);
+        }
+        Ok(Ticket { batch, index })
+    }
+
+    /// Grows a batch or opens one, and gives its index.
+    fn make_room(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        offer: &Offer<'_>,
+        place: Place,
+        limit: usize,
+    ) -> Result<usize, NotAccepted> {
+        if place == Place::AfterSealing && !self.batcher.is_empty() {
+            // The timer stays armed for the batch that follows, which at worst leaves early.
+            self.queue_batches(cx, common);
+            self.advance(cx, common);
+        }
+        let overhead = if matches!(place, Place::In(_)) { 0 } else { ENTRY_OVERHEAD };
+        let (least, ample) = self.batcher.growth(place, offer.len, limit);
+        let bytes = if cx.send_budget.has_spare(ample * common.weight + overhead) { ample } else { least };
+        let charge = bytes * common.weight + overhead;
+        if !cx.send_budget.admits(charge) {
+            if self.batcher.is_empty() {
+                cx.timers.cancel(&mut self.batch_timer);
+            }
+            return Err(NotAccepted::BudgetFull);
+        }
+        cx.send_budget.charge(charge);
+        let index = match place {
+            Place::In(index) => index,
+            _ => self.open_batch(cx, common, offer),
+        };
+        self.batcher.grow(index, bytes, charge);
+        Ok(index)
+    }
+
+    fn open_batch(&mut self, cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>) -> usize {
+        if self.batcher.is_empty() {
+            self.batcher.terms = terms(cx, common, offer);
+            let due = (cx.now() + common.batch_delay).min(self.batcher.terms.deadline);
+            cx.timers.set_no_later(&mut self.batch_timer, due, self.target);
+            if !std::mem::replace(&mut self.listed, true) {
+                cx.batching.push(self.target);
+            }
+        }
+        self.join_transaction(cx, offer);
+        let index = self.batcher.start(BatchId(cx.serial()), common.key_batching, &offer.fields, offer.sequence_id);
+        self.ask_for_turn(cx, common);
+        index
+    }
+
+    fn accept_alone(&mut self, cx: &mut Cx<'_>, common: &mut Common, offer: &Offer<'_>) -> Result<Ticket, NotAccepted> {
+        let options = &common.options;
+        let can_shrink = options.compression != Compression::None || options.chunking != Chunking::Off || !self.known;
+        let limit = if can_shrink { i32::MAX as usize / 2 } else { self.max_message_size };
+        if offer.payload.len() > limit || offer.len > i32::MAX as usize {
+            return Err(too_large(offer.payload.len(), limit).into());
+        }
+        let charge = offer.len * common.weight + ENTRY_OVERHEAD;
+        if !cx.send_budget.admits(charge) {
+            return Err(NotAccepted::BudgetFull);
+        }
+        cx.send_budget.charge(charge);
+        self.seal(cx, common);
+        let mut body = Body::single(offer.message, offer.sequence_id);
+        if let Some(envelope) = body.envelope.as_mut().filter(|envelope| envelope.deliver_after.is_some()) {
+            let envelope = Arc::make_mut(envelope);
+            envelope.deliver_at =
+                envelope.deliver_after.take().map(|delay| cx.calendar().saturating_add(millis(delay)));
+        }
+        self.join_transaction(cx, offer);
+        let (batch, terms) = (BatchId(cx.serial()), terms(cx, common, offer));
+        cx.timers.set_no_later(&mut self.expiry_timer, terms.deadline, self.target);
+        self.queue.push(Pending::new(batch, body, offer.sequence_id..=offer.sequence_id, &terms, charge));
+        common.pending += 1;
+        self.advance(cx, common);
+        Ok(Ticket { batch, index: 0 })
+    }
+
+    fn queue_batches(&mut self, cx: &mut Cx<'_>, common: &Common) {
+        let mode: KeyBatching = common.key_batching;
+        cx.timers.set_no_later(&mut self.expiry_timer, self.batcher.terms.deadline, self.target);
+        for (entry, freed) in self.batcher.seal(mode) {
+            cx.send_budget.release(freed);
+            cx.room_made |= freed > 0;
+            self.queue.push(entry);
+        }
+    }
+
+    #[inline]
+    fn join_transaction(&self, cx: &mut Cx<'_>, offer: &Offer<'_>) {
+        if let Some(transaction) = offer.message.envelope.as_ref().and_then(|envelope| envelope.transaction) {
+            cx.join_transaction(transaction, self.target, self.attachment.topic(), None);
+        }
+    }
+}
+
+#[inline]
+fn terms(cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>) -> Terms {
+    let timeout = offer.message.get_timeout().or(common.options.send_timeout);
+    let deadline = timeout.map_or(Time::NEVER, |timeout| cx.now() + timeout);
+    Terms { envelope: offer.message.envelope.clone(), pinned: offer.pinned, deadline }
+}

@@ -1,0 +1,215 @@
+//! What comes of a send.
+
+use std::fmt;
+use std::sync::Arc;
+
+use geminga_proto::MessageId;
+
+use super::body::Body;
+use crate::{BatchId, Error, Outgoing, ProducerId};
+
+/// Names one accepted send until its batch is [settled](Settled).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    pub(crate) batch: BatchId,
+    pub(crate) index: u32,
+}
+
+impl Ticket {
+    /// The batch that the message is in, perhaps alone.
+    pub fn batch(self) -> BatchId {
+        self.batch
+    }
+
+    /// The message's place in that batch.
+    pub fn index(self) -> u32 {
+        self.index
+    }
+}
+
+/// Why a producer did not take a message.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum NotAccepted {
+    /// The producer is still opening, or has as many pending sends as it may. A room event follows.
+    ProducerFull,
+    /// The client's send budget is used up. A room event follows.
+    BudgetFull,
+    /// The send failed, and nothing was sent.
+    Failed(Error),
+}
+
+impl fmt::Display for NotAccepted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ProducerFull => f.write_str("the producer has no room"),
+            Self::BudgetFull => f.write_str("the client's send budget is used up"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for NotAccepted {}
+
+impl From<Error> for NotAccepted {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// The outcome of all the sends of one batch. Each batch is settled exactly once.
+#[derive(Clone, Debug)]
+pub struct Settled {
+    pub(super) producer: ProducerId,
+    pub(super) batch: BatchId,
+    pub(super) count: u32,
+    pub(super) outcome: Result<Sent, Arc<Failure>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub(super) error: Error,
+    pub(super) fate: Fate,
+    pub(super) body: Body,
+    pub(super) pinned: bool,
+}
+
+impl Settled {
+    /// Whose sends they were.
+    pub fn producer(&self) -> ProducerId {
+        self.producer
+    }
+
+    /// The batch, as in the sends' tickets.
+    pub fn batch(&self) -> BatchId {
+        self.batch
+    }
+
+    /// How many messages it had.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// Why they all failed, if they did.
+    pub fn error(&self) -> Option<&Error> {
+        self.outcome.as_ref().err().map(|failure| &failure.error)
+    }
+
+    /// The outcome of the message at a ticket's [index](Ticket::index).
+    #[inline]
+    pub fn result(&self, index: u32) -> Result<Sent, SendError> {
+        match &self.outcome {
+            Ok(Sent::Stored(id)) if self.count > 1 => Ok(Sent::Stored(id.with_batch(index, self.count))),
+            Ok(sent) => Ok(*sent),
+            Err(failure) => Err(SendError { failure: failure.clone(), index }),
+        }
+    }
+}
+
+/// What the broker did with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sent {
+    /// It is stored, with this id.
+    Stored(MessageId),
+    /// De-duplication dropped it: this producer's name already has a message with this sequence id or a higher one.
+    /// After a lost connection, that is the first copy of the same message.
+    Duplicate {
+        /// The partition that dropped it, if the topic has partitions.
+        partition: Option<u32>,
+    },
+    /// A non-persistent topic took it. Only consumers that were ready got it.
+    Accepted {
+        /// The partition that took it, if the topic has partitions.
+        partition: Option<u32>,
+    },
+}
+
+impl Sent {
+    /// The id, if the message was stored.
+    pub fn id(&self) -> Option<MessageId> {
+        match self {
+            Self::Stored(id) => Some(*id),
+            _ => None,
+        }
+    }
+
+    /// The partition that the message went to, if the topic has partitions.
+    pub fn partition(&self) -> Option<u32> {
+        match self {
+            Self::Stored(id) => id.partition(),
+            Self::Duplicate { partition } | Self::Accepted { partition } => *partition,
+        }
+    }
+}
+
+/// What is known of a message whose send failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It never left the client. Sending it again cannot make a duplicate.
+    NeverSent,
+    /// The broker answered that it did not store it.
+    Refused,
+    /// It may be stored, now or later. Sending it again can make a duplicate.
+    Unknown,
+}
+
+/// A failed send: why, what is known of the message, and the message itself.
+#[derive(Clone)]
+pub struct SendError {
+    failure: Arc<Failure>,
+    index: u32,
+}
+
+impl SendError {
+    /// The failure of a message that no producer accepted.
+    #[cold]
+    pub fn never_sent(error: Error, message: &Outgoing<'_>) -> Self {
+        let (body, pinned) = (Body::single(message, message.sequence_id.unwrap_or(0)), message.sequence_id.is_some());
+        Self { failure: Arc::new(Failure { error, fate: Fate::NeverSent, body, pinned }), index: 0 }
+    }
+
+    /// Why it failed.
+    pub fn error(&self) -> &Error {
+        &self.failure.error
+    }
+
+    /// Whether the message can have been stored.
+    pub fn fate(&self) -> Fate {
+        self.failure.fate
+    }
+
+    /// The message, to spool or send again. It keeps a sequence id only if the caller chose that.
+    pub fn message(&self) -> Outgoing<'static> {
+        let Failure { body, pinned, .. } = &*self.failure;
+        let mut message = body.message(self.index).unwrap_or_else(Outgoing::null);
+        message.sequence_id = body.sequence_id(self.index).filter(|_| *pinned);
+        message
+    }
+}
+
+impl fmt::Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fate = match self.fate() {
+            Fate::NeverSent => "was never sent",
+            Fate::Refused => "was not stored",
+            Fate::Unknown => "may or may not be stored",
+        };
+        write!(f, "the message {fate}: {}", self.error())
+    }
+}
+
+impl fmt::Debug for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendError").field("fate", &self.fate()).field("error", self.error()).finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for SendError {}
+
+impl From<SendError> for Error {
+    fn from(error: SendError) -> Self {
+        error.error().clone()
+    }
+}

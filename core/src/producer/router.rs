@@ -1,0 +1,86 @@
+//! Which partition a message goes to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use geminga_proto::internal::hash::{java_string_hash, murmur3};
+
+use crate::Outgoing;
+
+/// How a producer spreads messages over partitions. [`Outgoing::partition`] overrides it.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum Routing {
+    /// By key. Without a key, to each partition in turn, a batch at a time, passing over any that is detached.
+    #[default]
+    RoundRobin,
+    /// By key. Without a key, all to one partition that is picked at random.
+    SinglePartition,
+    /// All to this partition, whatever their key.
+    Partition(u32),
+    /// By a function of the message and the partition count. An index out of range fails that send.
+    Custom(Router),
+}
+
+/// A routing function, for [`Routing::custom`].
+#[derive(Clone)]
+pub struct Router(Arc<RouteFn>);
+
+type RouteFn = dyn Fn(&Outgoing<'_>, u32) -> u32 + Send + Sync;
+
+impl Routing {
+    /// Routes by a function of the message and the partition count. It is not called for a plain topic.
+    pub fn custom(route: impl Fn(&Outgoing<'_>, u32) -> u32 + Send + Sync + 'static) -> Self {
+        Self::Custom(Router(Arc::new(route)))
+    }
+}
+
+impl Router {
+    /// Calls the function.
+    pub fn route(&self, message: &Outgoing<'_>, partitions: u32) -> u32 {
+        (self.0)(message, partitions)
+    }
+}
+
+impl fmt::Debug for Routing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RoundRobin => f.write_str("RoundRobin"),
+            Self::SinglePartition => f.write_str("SinglePartition"),
+            Self::Partition(index) => write!(f, "Partition({index})"),
+            Self::Custom(router) => router.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Custom(..)")
+    }
+}
+
+/// How a key becomes a partition. All producers of a topic must agree, or a key's messages lose their order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyHash {
+    /// The Java client's default. Go's and C++'s hashes of that name differ from it for many keys.
+    #[default]
+    JavaString,
+    /// `Murmur3_32Hash`, on which the Java, Go and C++ clients all agree.
+    Murmur3,
+    /// Murmur3 with its top bit kept, as the `pulsar` crate routes.
+    PulsarCrate,
+}
+
+impl KeyHash {
+    /// The partition for `key` among `partitions`; 0 if there are none. A binary key is hashed as its base64 text.
+    #[inline]
+    pub fn partition(self, key: &str, partitions: u32) -> u32 {
+        let hash = match self {
+            Self::JavaString => java_string_hash(key) & i32::MAX as u32,
+            Self::Murmur3 => murmur3(key.as_bytes()) & i32::MAX as u32,
+            Self::PulsarCrate => murmur3(key.as_bytes()),
+        };
+        hash.checked_rem(partitions).unwrap_or(0)
+    }
+}

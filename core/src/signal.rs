@@ -1,0 +1,73 @@
+//! How the client's parts address each other. No part calls another: it queues a signal, and the client delivers it.
+
+use geminga_proto::internal::command::Command;
+use geminga_proto::{ServiceUrl, TopicName};
+
+use crate::ids::{CallId, SourceId, WireId};
+use crate::job::Finished;
+use crate::keys::{DataKey, SealingKey};
+use crate::net::Route;
+use crate::timers::Alarm;
+use crate::{ConsumerId, Error, Event, LinkId, OperationId, ProducerId, SchemaInfo, TransactionId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    /// The reply is of no interest.
+    Nobody,
+    Link(LinkId),
+    Call(CallId),
+    Cluster,
+    Producer(ProducerId),
+    Partition(ProducerId, u32),
+    Consumer(ConsumerId),
+    Source(ConsumerId, SourceId),
+    /// The dead-letter and retry copies of one consumer.
+    Letters(ConsumerId),
+    Coordinators,
+    Coordinator(u32),
+    Transaction(TransactionId),
+    Query(OperationId),
+}
+
+pub(crate) enum Signal {
+    Alarm(Alarm),
+    Reply(CallId, Result<Reply, Error>),
+    /// The link was lost, or the broker closed this id and perhaps named its next broker.
+    Detached {
+        wire: WireId,
+        error: Error,
+        next: Option<Route>,
+    },
+    /// The topic has moved to the cluster at this URL.
+    Migrated(WireId, ServiceUrl),
+    /// The client has failed over to its other cluster, or back.
+    ClusterChanged,
+    /// The broker pushed this for a bound id.
+    Pushed(WireId, Box<Command>),
+    /// Something that the target may be waiting for has changed.
+    Wake,
+    /// All that the link had handed out has reached its socket.
+    Written,
+    /// A waiting sender needs the memory of open batches.
+    Seal,
+    /// The producer's owner has no more use for it.
+    Close,
+    /// A transaction ended: committed, or not known to be.
+    TransactionEnded(TransactionId, bool),
+    /// An event of a producer that the target owns.
+    Owned(Event),
+}
+
+pub(crate) enum Reply {
+    Command(Box<Command>),
+    /// The producer waits for exclusive access. The same call is answered again later.
+    Queued,
+    Route(Route),
+    Partitions(u32),
+    /// The names, and a link on which a watcher can run.
+    Topics(Vec<TopicName>, Option<LinkId>),
+    Schema(Option<SchemaInfo>),
+    SealingKey(SealingKey),
+    DataKey(DataKey),
+    Job(Finished),
+}

@@ -1,0 +1,120 @@
+//! Every deadline of the client, in order.
+
+use std::collections::BTreeMap;
+
+use crate::signal::Target;
+use crate::time::Time;
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    armed: BTreeMap<Alarm, Target>,
+    serial: u64,
+}
+
+/// An owner's end of one deadline.
+#[derive(Debug, Default)]
+pub(crate) struct Timer(Option<Alarm>);
+
+/// Says which of an owner's timers is due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Alarm(Time, u64);
+
+impl Timers {
+    pub(crate) fn set(&mut self, timer: &mut Timer, at: Time, target: Target) {
+        self.cancel(timer);
+        if at != Time::NEVER {
+            self.serial += 1;
+            let alarm = Alarm(at, self.serial);
+            self.armed.insert(alarm, target);
+            timer.0 = Some(alarm);
+        }
+    }
+
+    /// Arms the timer unless it is already armed for `at` or earlier.
+    #[inline]
+    pub(crate) fn set_no_later(&mut self, timer: &mut Timer, at: Time, target: Target) {
+        if timer.0.is_none_or(|Alarm(armed, _)| at < armed) {
+            self.set(timer, at, target);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn cancel(&mut self, timer: &mut Timer) {
+        if let Some(alarm) = timer.0.take() {
+            self.armed.remove(&alarm);
+        }
+    }
+
+    pub(crate) fn next(&self) -> Option<Time> {
+        self.armed.first_key_value().map(|(alarm, _)| alarm.0)
+    }
+
+    /// Marks this moment, so that [`pop_due`](Self::pop_due) can leave timers that are armed later for another round.
+    pub(crate) fn round(&self, now: Time) -> Alarm {
+        Alarm(now, self.serial)
+    }
+
+    pub(crate) fn pop_due(&mut self, round: Alarm) -> Option<(Alarm, Target)> {
+        let first = self.armed.first_entry()?;
+        (*first.key() <= round).then(|| first.remove_entry())
+    }
+
+    /// Changes whenever a timer is armed.
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.serial
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.armed.len()
+    }
+}
+
+impl Timer {
+    #[inline]
+    pub(crate) fn is_armed(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether `alarm` is this timer's. If so, the timer is no longer armed.
+    pub(crate) fn rang(&mut self, alarm: Alarm) -> bool {
+        self.0.take_if(|own| *own == alarm).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn at(seconds: u64) -> Time {
+        Time::default() + Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn timers_ring_in_order_and_cancelled_ones_leave_nothing() {
+        let (mut timers, mut a, mut b) = (Timers::default(), Timer::default(), Timer::default());
+        timers.set(&mut a, at(5), Target::Nobody);
+        timers.set(&mut b, at(3), Target::Nobody);
+        timers.set_no_later(&mut b, at(4), Target::Nobody);
+        assert_eq!(timers.next(), Some(at(3)));
+        assert!(timers.pop_due(timers.round(at(2))).is_none());
+        let (alarm, _) = timers.pop_due(timers.round(at(3))).unwrap();
+        assert!(!a.rang(alarm) && b.rang(alarm) && !b.is_armed());
+        timers.set_no_later(&mut a, at(1), Target::Nobody);
+        assert_eq!((timers.next(), timers.len()), (Some(at(1)), 1));
+        timers.cancel(&mut a);
+        timers.set(&mut b, Time::NEVER, Target::Nobody);
+        assert_eq!(timers.next(), None);
+    }
+
+    #[test]
+    fn a_timer_armed_for_now_during_a_round_waits_for_the_next() {
+        let mut timers = Timers::default();
+        let round = timers.round(at(1));
+        timers.set(&mut Timer::default(), at(1), Target::Nobody);
+        assert!(timers.pop_due(round).is_none());
+        assert!(timers.pop_due(timers.round(at(1))).is_some());
+    }
+}
