@@ -129,6 +129,10 @@ pub struct SubscriptionStats {
     pub name: String,
     /// The type that its consumers, or its last ones, asked for.
     pub kind: SubscriptionType,
+    /// On Key_Shared, whether its consumers name their own ranges of keys.
+    pub sticky: bool,
+    /// On Key_Shared, whether a key may move to another consumer before its messages are acknowledged.
+    pub out_of_order: bool,
     /// False for a reader's.
     pub durable: bool,
     /// Entries that are not wholly acknowledged.

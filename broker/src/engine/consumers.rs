@@ -128,6 +128,7 @@ impl Engine {
             let added = sub.shared.ring.add(handle, &consumer.name, twins, ranges);
             added.or_else(|reason| refuse(ErrorCode::ConsumerAssignError, reason))?;
         }
+        sub.consumers.reserve_exact(1);
         sub.consumers.push(consumer);
         if let Some(conn) = self.conns.get(handle.conn) {
             conn.consumers.insert(handle.id, (id, name.clone()));
@@ -166,7 +167,7 @@ impl Engine {
             self.journal.touch(Key::Cursor(id, name.clone()));
         }
         let subscription = Subscription::new(durable, start, self.now.calendar);
-        self.topic_mut(id).subscriptions.entry(name).or_insert(subscription)
+        self.topic_mut(id).subscriptions.entry(name).or_insert(subscription.into())
     }
 
     /// Deletes a subscription, closing its consumers.

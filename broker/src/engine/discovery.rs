@@ -146,6 +146,10 @@ impl Engine {
         let pattern = Pattern::new(&watch.topics_pattern)
             .or_else(|error| refuse(ErrorCode::InvalidTopicName, format!("Invalid topics pattern: {error}")))?;
         let handle = request.handle(watch.watcher_id);
+        if self.watchers.range(request.handle(0)..=request.handle(u64::MAX)).count() >= MAX_WATCHERS {
+            return refuse(ErrorCode::TooManyRequests, format!("A connection has at most {MAX_WATCHERS} watchers"));
+        }
+        self.update_watchers();
         // A watcher that is asked for again keeps its first pattern.
         self.watchers.entry(handle).or_insert(Watcher { namespace: watch.namespace.clone(), pattern });
         let topics = self.watched(&self.watchers[&handle]);
@@ -161,16 +165,27 @@ impl Engine {
         topics.filter(|name| watcher.pattern.matches(name)).map(TopicName::to_string).collect()
     }
 
-    /// Tells watchers that a topic has come or gone.
+    /// Notes that a topic has come or gone. Watchers are told once a turn, as each update hashes their whole list.
     pub(super) fn announce_topic(&mut self, name: &TopicName, exists: bool) {
-        for (handle, watcher) in &self.watchers {
-            if name.is_persistent() && watcher.namespace == name.namespace() && watcher.pattern.matches(name) {
-                let topics_hash = hash::topics_hash(self.watched(watcher));
-                let names = vec![name.to_string()];
-                let (new_topics, deleted_topics) = if exists { (names, Vec::new()) } else { (Vec::new(), names) };
-                let update =
-                    pb::CommandWatchTopicUpdate { watcher_id: handle.id, new_topics, deleted_topics, topics_hash };
-                self.conns.send(handle.conn, update);
+        if name.is_persistent() && !self.watchers.is_empty() {
+            self.unannounced.insert(name.clone(), exists);
+        }
+    }
+
+    pub(super) fn update_watchers(&mut self) {
+        let changes = std::mem::take(&mut self.unannounced);
+        for (handle, watcher) in self.watchers.iter().filter(|_| !changes.is_empty()) {
+            let concerns = |name: &TopicName| watcher.namespace == name.namespace() && watcher.pattern.matches(name);
+            let [new_topics, deleted_topics]: [Vec<_>; 2] = [true, false].map(|wanted| {
+                let changed = changes.iter().filter(|(name, exists)| **exists == wanted && concerns(name));
+                changed.map(|(name, _)| name.to_string()).collect()
+            });
+            if !new_topics.is_empty() || !deleted_topics.is_empty() {
+                let (watcher_id, topics_hash) = (handle.id, hash::topics_hash(self.watched(watcher)));
+                self.conns.send(
+                    handle.conn,
+                    pb::CommandWatchTopicUpdate { watcher_id, new_topics, deleted_topics, topics_hash },
+                );
             }
         }
     }
@@ -196,3 +211,4 @@ fn without_domain(name: &str) -> &str {
 
 /// The longest pattern that is evaluated, as on Apache Pulsar.
 const MAX_PATTERN: usize = 50;
+const MAX_WATCHERS: usize = 1000;

@@ -19,12 +19,14 @@ use crate::store::{LogId, Store, StoreError, TxnId};
 impl Engine {
     pub(super) fn wake_topic(&mut self, id: LogId) {
         let Some(topic) = self.topics.get(&id) else { return };
-        let served =
-            |(name, sub): &(&Arc<str>, &Subscription)| !sub.consumers.is_empty() || name.starts_with(functions::PREFIX);
+        let served = |(name, sub): &(&Arc<str>, &Box<Subscription>)| {
+            !sub.consumers.is_empty() || name.starts_with(functions::PREFIX)
+        };
         self.runnable.extend(topic.subscriptions.iter().filter(served).map(|(name, _)| (id, name.clone())));
     }
 
     pub(crate) fn dispatch(&mut self) {
+        self.update_watchers();
         for (id, name) in std::mem::take(&mut self.runnable) {
             let outcome =
                 if name.starts_with(functions::PREFIX) { self.feed_function(id, &name) } else { self.serve(id, &name) };

@@ -61,6 +61,8 @@ impl Engine {
         let subscriptions = topic.subscriptions.iter().map(|(name, sub)| SubscriptionStats {
             name: name.to_string(),
             kind: sub.kind,
+            sticky: sub.shared.ring.sticky,
+            out_of_order: sub.shared.ring.out_of_order,
             durable: sub.durable,
             backlog: topic.backlog(sub),
             backlog_bytes: log.bytes.saturating_sub(before(sub.cursor.floor().max(log.start)).1),

@@ -47,7 +47,7 @@ pub(crate) use connection::Peer;
 #[cfg(feature = "functions")]
 pub(crate) use entry::UNPACK_LIMIT;
 pub(crate) use entry::{Entry, Unpacked};
-use geminga_proto::ErrorCode;
+use geminga_proto::{ErrorCode, TopicName};
 pub use nodes::Features;
 pub(crate) use timers::{Now, millis};
 #[cfg(feature = "http")]
@@ -78,6 +78,8 @@ pub(crate) struct Engine {
     cluster: nodes::Cluster,
     conns: connection::Connections,
     watchers: BTreeMap<connection::Handle, discovery::Watcher>,
+    /// Topics that have come or gone since watchers were last told.
+    unannounced: BTreeMap<TopicName, bool>,
     contests: Vec<contests::Contest>,
     /// Subscriptions that may have something to deliver.
     runnable: BTreeSet<(LogId, Arc<str>)>,
@@ -110,6 +112,7 @@ impl Engine {
             cluster: nodes::Cluster::default(),
             conns: connection::Connections::default(),
             watchers: BTreeMap::new(),
+            unannounced: BTreeMap::new(),
             contests: Vec::new(),
             runnable: BTreeSet::new(),
             flows: functions::Flows::default(),
@@ -184,7 +187,7 @@ impl Engine {
 
     /// The steady time at which [`Self::settle`] has work to do.
     pub(crate) fn poll_timeout(&self) -> Option<u64> {
-        if !self.runnable.is_empty() {
+        if !self.runnable.is_empty() || !self.unannounced.is_empty() {
             return Some(self.now.steady);
         }
         self.timers.next(self.now).into_iter().chain(self.journal.due(self.now.steady)).min()

@@ -134,6 +134,7 @@ impl Engine {
         }
         tracing::debug!(topic = topic.name.as_str(), producer = &*producer.name, "producer attached");
         let (answer, handle) = (success(topic, &producer, request.id.unwrap_or_default(), true), producer.handle);
+        topic.producers.reserve_exact(1);
         topic.producers.push(producer);
         self.answer_with(request, answer, true, Some(handle));
         Ok(())

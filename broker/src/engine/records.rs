@@ -65,7 +65,7 @@ impl Engine {
             }
             Key::Cursor(id, name) => {
                 let subscription = CursorRecord::decode(value).ok()?.into_subscription(self.now.calendar);
-                self.topics.get_mut(id)?.subscriptions.insert(name.clone(), subscription);
+                self.topics.get_mut(id)?.subscriptions.insert(name.clone(), subscription.into());
             }
             Key::Sequence(id, name) => {
                 let Pair { first, second } = Message::decode(value).ok()?;

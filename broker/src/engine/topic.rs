@@ -28,7 +28,8 @@ pub(super) struct Topic {
     pub(super) properties: BTreeMap<String, String>,
     /// They override its namespace's.
     pub(super) policies: Option<Box<Policies>>,
-    pub(super) subscriptions: BTreeMap<Arc<str>, Subscription>,
+    /// Boxed, because a map makes room for eleven values at once, and most topics have one.
+    pub(super) subscriptions: BTreeMap<Arc<str>, Box<Subscription>>,
     /// De-duplication marks, by producer name.
     pub(super) sequences: BTreeMap<Arc<str>, Sequence>,
     /// The first and last offset between which each aborted transaction's entries lie.

@@ -68,6 +68,10 @@ fn subscription(stats: &SubscriptionStats) -> Value {
         "subscriptionProperties": stats.properties,
         "consumers": stats.consumers.iter().map(|it| consumer(it, shared)).collect::<Vec<_>>(),
     });
+    if stats.kind == SubscriptionType::KeyShared {
+        value["keySharedMode"] = if stats.sticky { "STICKY" } else { "AUTO_SPLIT" }.into();
+        value["allowOutOfOrderDelivery"] = stats.out_of_order.into();
+    }
     if let Some(active) = active {
         value["activeConsumerName"] = active.name.as_str().into();
     }

@@ -176,18 +176,26 @@ fn subscription_route(context: &mut Context<'_>, name: &TopicName, subscription:
                 position.entry.saturating_add((body["excluded"] == true || body["isExcluded"] == true).into());
             Move::To(position)
         }
-        ("POST", ["expireMessages", seconds]) => {
-            if context.engine.backlog(topic, subscription)? == 0 {
-                return Err(Reply::error(
-                    409,
-                    format!("Expire message by timestamp not issued on {name}: the backlog is empty"),
-                ));
-            }
-            Move::Expire(seconds_ago(context, seconds)?)
-        }
+        ("POST", ["expireMessages", seconds]) => return expire(context, topic, subscription, seconds),
         _ => return Err(call.unknown()),
     };
     context.engine.move_cursor(topic, subscription, target)?;
+    Ok(Reply::done())
+}
+
+/// Like Apache Pulsar, it is a conflict if the backlog is empty, or if nothing expires while a consumer is attached.
+fn expire(context: &mut Context<'_>, topic: &str, subscription: &str, seconds: &str) -> Outcome {
+    let (before, target) = (context.engine.backlog(topic, subscription)?, Move::Expire(seconds_ago(context, seconds)?));
+    context.engine.move_cursor(topic, subscription, target)?;
+    let stats = context.engine.stats(topic)?;
+    if before == 0
+        || stats.subscription(subscription).is_some_and(|it| it.backlog == before && !it.consumers.is_empty())
+    {
+        return Err(Reply::error(
+            409,
+            format!("Expire message by timestamp not issued on {topic}: nothing is old enough"),
+        ));
+    }
     Ok(Reply::done())
 }
 

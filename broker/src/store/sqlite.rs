@@ -23,6 +23,9 @@ pub(crate) struct SqliteStore {
     /// Whether there was room after the last commit.
     room: bool,
     shrinking: bool,
+    /// Whether the rollback journal stands in for the write-ahead log, and how many commits in a row suited the other.
+    in_bulk: bool,
+    misfits: u32,
 }
 
 impl SqliteStore {
@@ -41,7 +44,25 @@ impl SqliteStore {
             reserve: 4 * log_size,
             room: false,
             shrinking: false,
+            in_bulk: false,
+            misfits: 0,
         })
+    }
+
+    /// The write-ahead log costs one sync but writes each byte twice. The rollback journal costs several syncs but
+    /// writes new pages once, so it takes over while commits are large. Both are equally safe.
+    fn choose_journal(&mut self, bytes: usize) {
+        let suits_bulk = bytes >= if self.in_bulk { BULK_BYTES / 4 } else { BULK_BYTES };
+        self.misfits = if suits_bulk == self.in_bulk { 0 } else { self.misfits + 1 };
+        if self.misfits < if self.in_bulk { 16 } else { 4 } {
+            return;
+        }
+        self.misfits = 0;
+        let mode = if suits_bulk { "persist" } else { "wal" };
+        if let Ok(now) = self.open.db.pragma_update_and_check(None, "journal_mode", mode, |row| row.get::<_, String>(0))
+        {
+            self.in_bulk = now != "wal";
+        }
     }
 
     fn write(&mut self, commit: &Commit, segments: &[(LogId, Segment)]) -> rusqlite::Result<()> {
@@ -182,6 +203,7 @@ impl Store for SqliteStore {
             };
             segments.extend(entries.chunk_by(fits).map(|run| (*log, Segment::encode(run))));
         }
+        self.choose_journal(segments.iter().map(|(_, segment)| segment.blob.len()).sum());
         if let Err(error) = self.write(commit, &segments) {
             // After a checkpoint the log is written from its start again, in space that it already has.
             _ = self.open.db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
@@ -252,5 +274,6 @@ fn key(kind: &str, owner: u64, name: String) -> Option<Key> {
 const SEGMENT_BYTES: usize = 256 * 1024;
 /// How large the write-ahead log grows before it is copied into the file.
 const LOG_BYTES: u64 = 16 * 1024 * 1024;
+const BULK_BYTES: usize = 512 * 1024;
 const TIDY_SEGMENTS: i64 = 128;
 const TOTALS_KEPT: usize = 50_000;

@@ -126,10 +126,11 @@ fn a_full_store_refuses_sends_until_retention_gives_space_back() {
     let size = || {
         std::fs::read_dir(directory.path()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>()
     };
-    assert!(size() > 20 << 20);
+    assert!(size() > 20 << 20 && directory.path().join("db-journal").exists(), "large commits use the journal");
     let consumer = wire.subscribe("t", SubType::Exclusive, 0);
     ids.into_iter().for_each(|id| wire.ack(consumer, id));
     broker.advance_clock(Duration::from_secs(1));
     wait_until(|| size() < 1 << 20);
-    wire.fill("t", &["a"]);
+    wire.fill("t", &["a"; 20]);
+    assert!(directory.path().join("db-wal").exists(), "small commits go back to the log");
 }

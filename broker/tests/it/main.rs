@@ -1,5 +1,6 @@
 //! The broker through its socket and its controls. With `--features full`, its optional parts too.
 
+mod chaos;
 mod consuming;
 mod controls;
 #[cfg(feature = "sqlite")]

@@ -9,7 +9,7 @@ use geminga_broker::Broker;
 use crate::{report, run, with_result};
 
 /// Where the embedded broker is known to differ from Apache Pulsar. `docs/broker-semantics.md` shows these too.
-const DIFFERENCES: &[&str] = &["admin/expiry-of-nothing", "admin/key-shared-policy-must-match"];
+const DIFFERENCES: &[&str] = &[];
 
 #[test]
 fn the_embedded_broker_behaves_as_apache_pulsar() {

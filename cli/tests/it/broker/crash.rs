@@ -47,7 +47,9 @@ fn survive(kills: u32) {
             starting.kill().and_then(|()| starting.wait()).unwrap();
         }
         let broker = Process::start(&mut start_command(directory.path()));
-        let traffic = Traffic::open(&broker.url, &promises);
+        // With large messages the store changes its journal.
+        let traffic =
+            Traffic { size: if random >> 62 == 3 { 80_000 } else { 2000 }, ..Traffic::open(&broker.url, &promises) };
         std::thread::scope(|scope| {
             scope.spawn(|| traffic.run(&mut promises));
             std::thread::sleep(Duration::from_micros((random >> 33) % 100_000));
@@ -97,6 +99,8 @@ struct Traffic {
     producer: u64,
     consumer: u64,
     next: u64,
+    /// The largest payload.
+    size: u64,
 }
 
 impl Traffic {
@@ -105,7 +109,7 @@ impl Traffic {
         let (producer, success) = wire.try_producer("in", |open| open.producer_name = Some("raw".into())).unwrap();
         let next = (success.last_sequence_id() + 1) as u64;
         assert!(promises.receipted.range(next..).next().is_none(), "a receipted message was lost");
-        Self { consumer: wire.subscribe("in", SubType::Shared, 0), wire, producer, next }
+        Self { consumer: wire.subscribe("in", SubType::Shared, 0), wire, producer, next, size: 2000 }
     }
 
     /// Goes on until the connection ends.
@@ -143,7 +147,7 @@ impl Traffic {
     fn next_send(&mut self) -> Vec<u8> {
         let sequence = self.next;
         self.next += 1;
-        let payload = format!("{sequence:010}{}", "x".repeat((sequence * 7919 % 2000) as usize));
+        let payload = format!("{sequence:010}{}", "x".repeat((sequence * 7919 % self.size) as usize));
         wire::send(self.producer, wire::metadata(sequence), payload.as_bytes())
     }
 }
