@@ -100,8 +100,12 @@ cases!(
         high.flow(3)?;
         high.expect_permits(3)?;
         let mut producer = probe.producer()?;
-        producer.publish("abc")?;
-        high.take("abc")?;
+        low.expect_permits(Consumer::PLENTY)?;
+        // One at a time: taking turns could give the first consumer all three at once, but not one after another.
+        for letter in ["a", "b", "c"] {
+            producer.publish(letter)?;
+            high.take(letter)?;
+        }
         producer.publish("de")?;
         low.take("de").map(drop)
     }
