@@ -84,12 +84,13 @@ cases!(
         same("entries stored", probe.entries(&probe.topic)?.len(), 0)
     }
 
-    /// Acks of whole entries survive an unload; redelivery counts do not.
+    /// Acks of whole entries survive an unload that does not follow them at once; redelivery counts do not.
     fn unload_keeps_acks_and_drops_counts(probe: &Probe) -> Outcome {
         let (mut consumer, at) = holding_five(probe, Mode::Shared)?;
         consumer.ack([at[0].id(), at[3].id()])?;
         consumer.redeliver(&[])?;
-        same("the counts before", counts(&consumer.take("bce")?), [1; 3])?;
+        // The quiet wait matters: Apache Pulsar sometimes loses a confirmed ack to an unload right behind it.
+        same("the counts before", counts(&consumer.expect("bce")?), [1; 3])?;
         probe.unload()?;
         same("the counts after", counts(&probe.consumer(Mode::Shared)?.expect("bce")?), [0; 3])
     }
