@@ -124,6 +124,11 @@ pub mod internal {
         if let Routing::Custom(router) = &options.routing { Some(router.clone()) } else { None }
     }
 
+    /// The options' topic.
+    pub fn topic(options: &ProducerOptions) -> Result<crate::TopicName, crate::Error> {
+        options.check_topic()
+    }
+
     /// How long a send may wait, which a driver also applies to the wait for room.
     pub fn send_timeout(options: &ProducerOptions) -> Option<std::time::Duration> {
         options.send_timeout

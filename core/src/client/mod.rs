@@ -221,6 +221,24 @@ impl Client {
         })
     }
 
+    /// Ends everything at once, for an event loop that cannot go on. Every pending send and operation fails with
+    /// `error`, and each send's [fate](crate::Fate) is still true.
+    pub fn abandon(&mut self, clock: &impl Clock, error: &Error) {
+        self.run(clock, |cx, parts| {
+            parts.closing.get_or_insert_default().error.get_or_insert_with(|| error.clone());
+            parts.fail_queries(cx, error);
+            for id in sorted(&parts.producers) {
+                parts.with_producer(id, |producer| producer.fail(cx, error.clone()));
+            }
+            for id in sorted(&parts.consumers) {
+                parts.with_consumer(cx, id, |cx, consumer| consumer.abandon(cx, error.clone()));
+            }
+            each_transaction(cx, |cx, own| own.orphan(cx, error.clone()));
+            parts.deliver_all(cx);
+            parts.finish_closing(cx);
+        });
+    }
+
     /// Whether a [close](Self::close) is over. The event loop can end once it has taken the last requests and events.
     pub fn is_closed(&self) -> bool {
         self.parts.closing.as_ref().is_some_and(|closing| closing.done)
@@ -266,8 +284,7 @@ impl Client {
 
     /// When to call [`handle_timeout`](Self::handle_timeout). While requests or events wait, that time has passed.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let waiting = !self.shared.requests.is_empty() || !self.shared.events.is_empty();
-        if waiting { Some(self.shared.latest) } else { self.shared.timers.next() }?.to_instant(self.shared.origin)
+        if self.has_output() { self.shared.latest.to_instant(self.shared.origin) } else { self.next_deadline() }
     }
 
     /// Does all that is due. Calling it early does no harm.
@@ -280,6 +297,19 @@ impl Client {
                 parts.settle(cx);
             }
         });
+    }
+
+    /// Whether a request or an event waits.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !self.shared.requests.is_empty() || !self.shared.events.is_empty()
+    }
+
+    /// The earliest timer, whatever else waits.
+    #[doc(hidden)]
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.shared.timers.next()?.to_instant(self.shared.origin)
     }
 
     /// Changes whenever the earliest timer may have moved earlier, so that a driver need not ask after every call.
@@ -443,7 +473,7 @@ impl Parts {
                 self.with_consumer(cx, id, |_, _| {});
             }
             (Target::Transaction(id), signal) => {
-                drop(with_transaction(cx, id, |cx, own| own.handle(cx, &mut self.coordinators, signal)))
+                with_transaction(cx, id, |cx, own| own.handle(cx, &mut self.coordinators, signal));
             }
             (Target::Coordinators, signal) => {
                 if let Err(error) = self.coordinators.handle(cx, signal) {
@@ -475,6 +505,13 @@ impl Parts {
         cx.done(operation, output);
     }
 
+    fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
+        for operation in sorted(&self.queries) {
+            self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
+            cx.done(operation, Err(error.clone()));
+        }
+    }
+
     fn cluster_changed(&mut self, cx: &mut Cx<'_>) {
         self.coordinators.stop(cx);
         each_transaction(cx, |cx, own| {
@@ -487,10 +524,7 @@ impl Parts {
     fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
         let mut closing = Closing { operations: vec![operation], ..Closing::default() };
         self.sets.clear();
-        for operation in sorted(&self.queries) {
-            self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
-            cx.done(operation, Err(Error::closed("client")));
-        }
+        self.fail_queries(cx, &Error::closed("client"));
         each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
         for id in sorted(&self.producers) {
             let part = cx.operation();
@@ -519,6 +553,12 @@ impl Parts {
             _ => true,
         });
         if self.producers.is_empty() && self.consumers.is_empty() && cx.transactions.is_empty() {
+            self.finish_closing(cx);
+        }
+    }
+
+    fn finish_closing(&mut self, cx: &mut Cx<'_>) {
+        if let Some(closing) = &mut self.closing {
             closing.done = true;
             self.coordinators.stop(cx);
             cx.stop_probing();

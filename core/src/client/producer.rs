@@ -60,6 +60,16 @@ impl<'a> ProducerRef<'a> {
         self.get().map_or(Status::CLOSED, Producer::status)
     }
 
+    /// Whether it is not open yet.
+    pub fn is_opening(&self) -> bool {
+        self.get().is_some_and(Producer::is_opening)
+    }
+
+    /// Whether it takes sends, now or once it is open. One that has failed or is closing does not.
+    pub fn takes_sends(&self) -> bool {
+        self.get().is_some_and(Producer::is_usable)
+    }
+
     /// The topic.
     pub fn topic(&self) -> Option<&TopicName> {
         self.get().map(Producer::topic)

@@ -82,9 +82,7 @@ impl Consumer {
             closing.stage = Stage::Flushing;
             return cx.timers.set(&mut self.timer, closing.deadline, target);
         }
-        closing.note(error.clone());
-        closing.stage = Stage::Detaching;
-        self.stop(cx, &error);
+        self.abandon(cx, error);
     }
 
     /// A copy could not be published while closing. Its original stays unacknowledged.
@@ -153,6 +151,14 @@ impl Consumer {
         self.stop(cx, &error);
         self.common.announce(cx);
         self.common.state_changed(cx);
+    }
+
+    /// Ends it at once, even while it is closing.
+    pub(crate) fn abandon(&mut self, cx: &mut Cx<'_>, error: Error) {
+        let Phase::Closing(closing) = &mut self.phase else { return self.fail(cx, error) };
+        closing.note(error.clone());
+        closing.stage = Stage::Detaching;
+        self.stop(cx, &error);
     }
 
     pub(super) fn announce_open(&self, cx: &mut Cx<'_>, result: Result<(), Error>) {

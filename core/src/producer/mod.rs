@@ -313,6 +313,10 @@ impl Producer {
         matches!(self.phase, Phase::Gone)
     }
 
+    pub(crate) fn is_opening(&self) -> bool {
+        matches!(self.phase, Phase::Opening)
+    }
+
     pub(crate) fn is_owned(&self) -> bool {
         self.common.owner.is_some()
     }
@@ -424,7 +428,7 @@ impl Producer {
         }
     }
 
-    fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
+    pub(crate) fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
         tracing::warn!(topic = %self.topic(), %error, "producer failed");
         self.stop(cx, &error);
         self.common.state_changed(cx);

@@ -1,0 +1,147 @@
+//! The handle that all others come from.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
+
+use geminga_core::{Address, Output};
+
+use crate::driver::{Core, Driver, Owner, Resolver};
+use crate::inlet::Inlet;
+use crate::runtime::Runtime;
+use crate::{
+    ClientOptions, Consumer, ConsumerOptions, Error, Producer, ProducerOptions, ProducerSet, Reader, ReaderOptions,
+    SchemaInfo, TableView, TopicDomains, TopicName, Transaction, Usage,
+};
+
+/// A connection pool and a memory budget for any number of producers and consumers. Clones share them.
+///
+/// Every handle keeps its client alive. Dropping the last starts a close in the background, which ends with the
+/// runtime if not before; only [`close`](Self::close) says whether all was delivered.
+///
+/// Dropping the future of a method that opens something undoes the open.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) owner: Arc<Owner>,
+}
+
+impl Client {
+    /// Makes a client from a service URL or [`ClientOptions`]. It connects when something needs a connection.
+    pub fn new(runtime: impl Runtime, options: impl Into<ClientOptions>) -> Result<Self, Error> {
+        Self::builder(runtime, options).build()
+    }
+
+    /// As [`new`](Self::new), with the settings that concern I/O.
+    pub fn builder(runtime: impl Runtime, options: impl Into<ClientOptions>) -> ClientBuilder {
+        ClientBuilder { runtime: Box::new(runtime), options: options.into(), resolver: None }
+    }
+
+    /// Opens a producer from a topic or [`ProducerOptions`].
+    pub async fn producer(&self, options: impl Into<ProducerOptions>) -> Result<Producer, Error> {
+        Producer::open(self, options.into()).await
+    }
+
+    /// Makes a producer that takes the topic with each send. It keeps a producer open for up to `capacity` topics,
+    /// and for more while they have sends pending.
+    pub fn producer_set(&self, options: ProducerOptions, capacity: usize) -> Result<ProducerSet, Error> {
+        ProducerSet::open(self, options, capacity)
+    }
+
+    /// Opens a consumer. It is attached to every partition when this returns.
+    pub async fn consumer(&self, options: ConsumerOptions) -> Result<Consumer, Error> {
+        Inlet::open(self, |core, clock| core.open_consumer(clock, options)).await.map(Consumer::new)
+    }
+
+    /// Opens a reader from a topic or [`ReaderOptions`].
+    pub async fn reader(&self, options: impl Into<ReaderOptions>) -> Result<Reader, Error> {
+        let options = options.into();
+        Inlet::open(self, |core, clock| core.open_reader(clock, options)).await.map(Reader::new)
+    }
+
+    /// Opens a table view from a topic or [`ReaderOptions`]. It has all that the topic had when this returns.
+    pub async fn table_view(&self, options: impl Into<ReaderOptions>) -> Result<TableView, Error> {
+        let options = options.into();
+        Inlet::open(self, |core, clock| core.open_table_view(clock, options)).await.map(TableView::new)
+    }
+
+    /// Begins a transaction, which is aborted unless it is committed within `timeout`. The client's options must
+    /// [allow transactions](ClientOptions::transactions).
+    pub async fn begin(&self, timeout: Duration) -> Result<Transaction, Error> {
+        Transaction::begin(self, timeout).await
+    }
+
+    /// A topic's partition count; 0 if it is not partitioned. With `create`, the broker may create a topic that is
+    /// missing, as it would for a producer; without, that is `TopicNotFound`.
+    pub async fn partitions(&self, topic: &str, create: bool) -> Result<u32, Error> {
+        let output = self.driver().operate(|core, clock| core.partitions(clock, topic, create)).await?;
+        Ok(if let Output::Partitions(count) = output { count } else { 0 })
+    }
+
+    /// The topics of `tenant/namespace`, one name per partition.
+    pub async fn topics(&self, namespace: &str, domains: TopicDomains) -> Result<Vec<TopicName>, Error> {
+        let output = self.driver().operate(|core, clock| core.topics(clock, namespace, domains)).await?;
+        Ok(if let Output::Topics(topics) = output { topics } else { Vec::new() })
+    }
+
+    /// A topic's schema of that version, or its latest.
+    pub async fn schema(&self, topic: &str, version: Option<&[u8]>) -> Result<Option<SchemaInfo>, Error> {
+        let output = self.driver().operate(|core, clock| core.schema(clock, topic, version)).await?;
+        Ok(if let Output::Schema(schema) = output { schema } else { None })
+    }
+
+    /// What the client holds now.
+    pub fn usage(&self) -> Usage {
+        self.driver().with(|state, _| state.core.usage())
+    }
+
+    /// Aborts open transactions, closes every handle as its own `close` would, and disconnects. It fails if a pending
+    /// send or a queued ack could not be delivered. If the future is dropped, the close carries on.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.driver().operate(|core, clock| Ok(core.close(clock))).await.map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        &self.owner.0
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("runtime", &self.driver().runtime).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Client`] that concern I/O, from [`Client::builder`].
+#[must_use]
+pub struct ClientBuilder {
+    runtime: Box<dyn Runtime>,
+    options: ClientOptions,
+    resolver: Option<Resolver>,
+}
+
+impl ClientBuilder {
+    /// Finds the socket addresses of a host and port, on every dial, in place of the system's resolver.
+    pub fn resolver<F>(mut self, resolve: impl Fn(Address) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+    {
+        self.resolver = Some(Box::new(move |address| Box::pin(resolve(address))));
+        self
+    }
+
+    /// Makes the client, or says which setting is wrong.
+    pub fn build(self) -> Result<Client, Error> {
+        let (now, seed) = ((self.runtime.now(), SystemTime::now()), RandomState::new().hash_one(std::process::id()));
+        let core = Core::new(&now, self.options.offload(true), seed)?;
+        Ok(Client { owner: Arc::new(Driver::start(self.runtime, core, self.resolver)) })
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("options", &self.options).finish_non_exhaustive()
+    }
+}

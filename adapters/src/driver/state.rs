@@ -1,0 +1,180 @@
+//! What lies under the lock: the core, and who waits for what.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use geminga_core::{BatchId, Error, Event, Handle, LinkId, OperationId, Output, Request, Settled, Ticket};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::line::Line;
+use super::waiters::{Interest, Waiters};
+use super::{Core, Driver, Outcome};
+use crate::slot::Slot;
+
+pub(crate) struct State {
+    pub(crate) core: Core,
+    pub(super) links: FxHashMap<LinkId, LinkState>,
+    batches: FxHashMap<BatchId, Arc<Slot<Settled>>>,
+    operations: FxHashMap<OperationId, Outcome>,
+    opens: FxHashMap<Handle, Outcome>,
+    pub(super) waiters: Waiters,
+    pub(super) line: Line,
+    /// Tasks to wake once the lock is let go.
+    pub(super) woken: Vec<Waker>,
+    timer_waker: Option<Waker>,
+    /// When the timer task will wake by itself.
+    timer_armed: Option<Instant>,
+    timer_generation: u64,
+    /// Work done for callers since one of them last had to yield.
+    work: usize,
+}
+
+#[derive(Default)]
+pub(super) struct LinkState {
+    pub(super) waker: Option<Waker>,
+    pub(super) has_output: bool,
+}
+
+/// What must be done without the lock.
+#[derive(Default)]
+pub(super) struct Effects {
+    wakers: SmallVec<[Waker; 4]>,
+    settled: SmallVec<[(Arc<Slot<Settled>>, Settled); 2]>,
+    outcomes: Vec<(Outcome, Result<Output, Error>)>,
+    pub(super) requests: Vec<Request>,
+}
+
+impl State {
+    pub(super) fn new(core: Core) -> Self {
+        Self {
+            core,
+            links: FxHashMap::default(),
+            batches: FxHashMap::default(),
+            operations: FxHashMap::default(),
+            opens: FxHashMap::default(),
+            waiters: Waiters::default(),
+            line: Line::default(),
+            woken: Vec::new(),
+            timer_waker: None,
+            timer_armed: None,
+            timer_generation: 0,
+            work: 0,
+        }
+    }
+
+    /// Where the outcome of the ticket's batch will be.
+    #[inline]
+    pub(crate) fn completion(&mut self, ticket: Ticket) -> Arc<Slot<Settled>> {
+        self.batches.entry(ticket.batch()).or_default().clone()
+    }
+
+    pub(crate) fn expect(&mut self, operation: OperationId) -> Outcome {
+        self.operations.entry(operation).or_default().clone()
+    }
+
+    pub(crate) fn expect_open(&mut self, handle: Handle) -> Outcome {
+        self.opens.entry(handle).or_default().clone()
+    }
+
+    /// Counts one message's work.
+    #[inline]
+    pub(crate) fn worked(&mut self, bytes: usize) {
+        self.work += bytes + WORK_PER_MESSAGE;
+    }
+
+    /// Whether a caller that never has to wait should let the link tasks run first.
+    #[inline]
+    pub(crate) fn must_yield(&mut self) -> bool {
+        self.work >= WORK_PER_TURN && std::mem::take(&mut self.work) > 0
+    }
+
+    /// Has the next caller yield if the core has something to do, such as permits to send.
+    #[inline]
+    pub(crate) fn yield_for_news(&mut self) {
+        if self.core.has_output() {
+            self.work = WORK_PER_TURN;
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        self.core.has_output() || self.core.timer_generation() != self.timer_generation || !self.woken.is_empty()
+    }
+
+    pub(super) fn collect(&mut self, effects: &mut Effects) {
+        while let Some(request) = self.core.poll_request() {
+            match request {
+                Request::Write(link) => {
+                    if let Some(link) = self.links.get_mut(&link) {
+                        link.has_output = true;
+                        self.woken.extend(link.waker.take());
+                    }
+                }
+                Request::Close(link) => self.woken.extend(self.links.remove(&link).and_then(|link| link.waker)),
+                request => {
+                    if let Request::Dial(dial) = &request {
+                        self.links.insert(dial.link(), LinkState::default());
+                    }
+                    effects.requests.push(request);
+                }
+            }
+        }
+        while let Some(event) = self.core.poll_event() {
+            match event {
+                Event::Settled(settled) => {
+                    effects.settled.extend(self.batches.remove(&settled.batch()).map(|slot| (slot, settled)))
+                }
+                Event::Done(done) => effects
+                    .outcomes
+                    .extend(self.operations.remove(&done.operation()).map(|slot| (slot, done.into_result()))),
+                Event::Opened(opened) => effects.outcomes.extend(
+                    self.opens.remove(&opened.handle()).map(|slot| (slot, opened.result().map(|()| Output::Nothing))),
+                ),
+                Event::Readable(consumer) => self.waiters.wake(Interest::Readable(consumer), &mut self.woken),
+                Event::State(handle) => {
+                    self.waiters.wake(Interest::State(handle), &mut self.woken);
+                    // Senders that wait behind another producer's have never reached the core, which owes them no room event.
+                    if let Handle::Producer(producer) = handle {
+                        self.line.wake_first(producer, &mut self.woken);
+                    }
+                }
+                Event::Room(producer) => self.line.wake_first(producer, &mut self.woken),
+                _ => {}
+            }
+        }
+        let generation = self.core.timer_generation();
+        let earlier = std::mem::replace(&mut self.timer_generation, generation) != generation
+            && self.core.poll_timeout().is_some_and(|next| self.timer_armed.is_none_or(|armed| next < armed));
+        if earlier || self.core.is_closed() {
+            self.woken.extend(self.timer_waker.take());
+        }
+        effects.wakers.extend(self.woken.drain(..));
+    }
+
+    /// Gives whether the client is closed, and when to run again.
+    pub(super) fn run_timers(&mut self, clock: &Driver, waker: &Waker) -> (bool, Option<Instant>) {
+        self.core.handle_timeout(clock);
+        // Sleeping on to a deadline that was cancelled costs one wake-up. Setting a later one would cost one for each
+        // batch, whose own deadline is again earlier.
+        let now = clock.runtime.now();
+        self.timer_armed =
+            self.timer_armed.filter(|&armed| armed > now).into_iter().chain(self.core.next_deadline()).min();
+        self.timer_generation = self.core.timer_generation();
+        self.timer_waker = Some(waker.clone());
+        (self.core.is_closed(), self.timer_armed)
+    }
+}
+
+impl Effects {
+    /// Receipts first, so that whoever hears that a flush is over finds them settled.
+    pub(super) fn wake(&mut self) {
+        self.settled.drain(..).for_each(|(slot, settled)| slot.fill(settled));
+        self.outcomes.drain(..).for_each(|(slot, outcome)| slot.fill(outcome));
+        self.wakers.drain(..).for_each(Waker::wake);
+    }
+}
+
+const WORK_PER_MESSAGE: usize = 128;
+const WORK_PER_TURN: usize = 256 << 10;

@@ -1,0 +1,56 @@
+//! An Apache Pulsar client for tokio and smol.
+//!
+//! ```no_run
+//! # #[cfg(feature = "tokio")]
+//! # async fn run() -> Result<(), geminga::Error> {
+//! use geminga::{Client, ConsumerOptions, Outgoing, runtime::Tokio};
+//!
+//! let client = Client::new(Tokio::current(), "pulsar://localhost:6650")?;
+//! let consumer = client.consumer(ConsumerOptions::new("greetings", "reader")).await?;
+//! let producer = client.producer("greetings").await?;
+//!
+//! producer.send(Outgoing::new("hello").key("world")).await?;
+//! let message = consumer.recv().await?;
+//! consumer.ack(&message)?;
+//! client.close().await
+//! # }
+//! ```
+//!
+//! All protocol logic is in the sans-IO crate `geminga-core`. This crate moves its bytes and wakes tasks. Every handle
+//! is `Clone + Send + Sync`, and every async method says what dropping its future does.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod consumer;
+mod driver;
+mod inlet;
+mod outlet;
+mod producer;
+mod producer_set;
+mod reader;
+pub mod runtime;
+mod slot;
+mod status;
+mod sync;
+mod table_view;
+mod transaction;
+
+pub use bytes::Bytes;
+pub use geminga_core::{
+    AccessMode, Address, Backoff, Batching, Chunking, Ciphertext, ClientOptions, Compression, ConsumerOptions,
+    ConsumerStats, Credentials, DeadLetter, DecryptionFailure, Encryption, Error, ErrorCode, ErrorKind, Failover, Fate,
+    InitialPosition, KeyBatching, KeyFault, KeyHash, Message, MessageId, NotAccepted, Outgoing, ParseIdError,
+    ProducerOptions, ReaderOptions, Router, Routing, SavedPosition, SchemaInfo, SchemaKind, SendError, Sent, StartAt,
+    State, Status, SubscriptionType, TableChange, TlsFault, TopicDomains, TopicName, TopicNameError, TransactionId,
+    Usage, WrappedKey,
+};
+
+pub use self::client::{Client, ClientBuilder};
+pub use self::consumer::Consumer;
+pub use self::outlet::Receipt;
+pub use self::producer::Producer;
+pub use self::producer_set::ProducerSet;
+pub use self::reader::Reader;
+pub use self::table_view::{TableChanges, TableView};
+pub use self::transaction::Transaction;

@@ -1,0 +1,188 @@
+//! Getting messages into one of the core's producers, and their receipts out.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use geminga_core::{Handle, NotAccepted, ProducerId, Router, Settled, Ticket, internal};
+
+use crate::driver::{Driver, Place, State};
+use crate::runtime::Timer;
+use crate::slot::Slot;
+use crate::{Error, ErrorKind, Outgoing, ProducerOptions, SendError, Sent};
+
+/// What sending needs to know of a producer's options.
+pub(crate) struct Outlet {
+    router: Option<Router>,
+    timeout: Option<Duration>,
+}
+
+impl Outlet {
+    pub(crate) fn new(options: &ProducerOptions) -> Self {
+        Self { router: internal::router(options), timeout: internal::send_timeout(options) }
+    }
+
+    /// Waits for room, for at most the send's timeout.
+    #[inline]
+    pub(crate) async fn enqueue(
+        &self,
+        driver: &Arc<Driver>,
+        id: ProducerId,
+        message: &Outgoing<'_>,
+    ) -> Result<Receipt, Error> {
+        let routed = self.route(driver, id, message);
+        let mut sender = Sender { driver, id, place: Place::default(), patience: None };
+        let mut may_yield = true;
+        poll_fn(|cx| {
+            // Time spent in the line comes off a message's own timeout, which is for the whole call.
+            let shortened = sender
+                .time_left()
+                .filter(|_| message.get_timeout().is_some())
+                .map(|left| Outgoing::from(message).timeout(left));
+            let offered = driver.with(|state, clock| {
+                if std::mem::take(&mut may_yield)
+                    && state.must_yield()
+                    && state.hold_place(id, &mut sender.place, cx.waker())
+                {
+                    return None;
+                }
+                let offered = state.offer(
+                    clock,
+                    id,
+                    shortened.as_ref().unwrap_or(message),
+                    routed,
+                    Some((&mut sender.place, cx.waker())),
+                );
+                Some(offered.map(|ticket| Receipt::new(state, ticket, message)))
+            });
+            match offered {
+                Some(Ok(receipt)) => Poll::Ready(Ok(receipt)),
+                Some(Err(NotAccepted::Failed(error))) => Poll::Ready(Err(error)),
+                Some(Err(full)) => sender.poll_timeout(cx, message.get_timeout().or(self.timeout), &full).map(Err),
+                None => {
+                    cx.waker().wake_by_ref();
+                    Poll::Pending
+                }
+            }
+        })
+        .await
+    }
+
+    /// Takes as many leading messages as there is room for, under one lock.
+    pub(crate) fn enqueue_ready(
+        &self,
+        driver: &Arc<Driver>,
+        id: ProducerId,
+        messages: &[Outgoing<'_>],
+        out: &mut Vec<Result<Receipt, Error>>,
+    ) {
+        let routes: Vec<_> = messages.iter().map_while(|message| self.route(driver, id, message)).collect();
+        driver.with(|state, clock| {
+            for (index, message) in messages.iter().enumerate() {
+                match state.offer(clock, id, message, routes.get(index).copied(), None) {
+                    Ok(ticket) => out.push(Ok(Receipt::new(state, ticket, message))),
+                    Err(NotAccepted::Failed(error)) => out.push(Err(error)),
+                    Err(_) => break,
+                }
+            }
+        });
+    }
+
+    pub(crate) fn try_enqueue(
+        &self,
+        driver: &Arc<Driver>,
+        id: ProducerId,
+        message: &Outgoing<'_>,
+    ) -> Result<Receipt, NotAccepted> {
+        let routed = self.route(driver, id, message);
+        driver.with(|state, clock| {
+            state.offer(clock, id, message, routed, None).map(|ticket| Receipt::new(state, ticket, message))
+        })
+    }
+
+    /// A custom router is the user's code, so it runs outside the lock.
+    #[inline]
+    fn route(&self, driver: &Arc<Driver>, id: ProducerId, message: &Outgoing<'_>) -> Option<u32> {
+        let router = self.router.as_ref()?;
+        let partitions = driver.with(|state, _| state.core.producer(id).map_or(0, |producer| producer.partitions()));
+        Some(if partitions == 0 { 0 } else { router.route(message, partitions) })
+    }
+}
+
+/// One send's wait for room.
+struct Sender<'a> {
+    driver: &'a Arc<Driver>,
+    id: ProducerId,
+    place: Place,
+    patience: Option<(Box<dyn Timer>, Instant)>,
+}
+
+impl Sender<'_> {
+    #[inline]
+    fn time_left(&self) -> Option<Duration> {
+        self.patience.as_ref().map(|(_, deadline)| deadline.saturating_duration_since(self.driver.runtime.now()))
+    }
+
+    fn poll_timeout(&mut self, cx: &mut Context<'_>, timeout: Option<Duration>, full: &NotAccepted) -> Poll<Error> {
+        let runtime = &self.driver.runtime;
+        if self.patience.is_none() {
+            self.patience = timeout
+                .and_then(|timeout| runtime.now().checked_add(timeout))
+                .map(|deadline| (runtime.timer(), deadline));
+        }
+        let Some((timer, deadline)) = &mut self.patience else { return Poll::Pending };
+        timer.poll_until(cx, *deadline).map(|()| {
+            let cause = self.driver.with(|state, _| state.core.status(Handle::Producer(self.id)).cause().cloned());
+            Error::new(ErrorKind::Timeout, format_args!("timed out waiting for room, as {full}")).because(cause)
+        })
+    }
+}
+
+impl Drop for Sender<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.place.is_waiting() {
+            self.driver.with(|state, _| state.leave_line(self.id, &mut self.place));
+        }
+    }
+}
+
+/// The outcome of a send that a producer has accepted. Await it or drop it: the send carries on either way.
+pub struct Receipt {
+    batch: Arc<Slot<Settled>>,
+    index: u32,
+    seat: Option<u32>,
+}
+
+impl Receipt {
+    /// The outcome, if there is one yet.
+    #[inline]
+    pub fn try_result(&self) -> Option<Result<Sent, SendError>> {
+        self.batch.get().map(|settled| settled.result(self.index))
+    }
+
+    #[inline]
+    fn new(state: &mut State, ticket: Ticket, message: &Outgoing<'_>) -> Self {
+        state.worked(message.payload().map_or(0, <[u8]>::len));
+        Self { batch: state.completion(ticket), index: ticket.index(), seat: None }
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Sent, SendError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { batch, index, seat } = self.get_mut();
+        batch.poll(cx, seat).map(|settled| settled.result(*index))
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Receipt").field(&self.try_result()).finish()
+    }
+}

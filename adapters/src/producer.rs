@@ -1,0 +1,174 @@
+//! Sending to one topic.
+
+use std::fmt;
+use std::sync::Arc;
+
+use geminga_core::{Handle, NotAccepted, ProducerId, ProducerRef};
+
+use crate::driver::Driver;
+use crate::outlet::Outlet;
+use crate::{Client, Error, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, Status, TopicName};
+
+/// Sends to one topic, with all its partitions. Clones share it, and can send from any task.
+///
+/// It reconnects by itself and sends pending messages again, in order. Dropping the last clone starts a flush and a
+/// close in the background; only [`close`](Self::close) says whether all was delivered.
+#[derive(Clone)]
+pub struct Producer(Arc<Inner>);
+
+struct Inner {
+    client: Client,
+    id: ProducerId,
+    topic: TopicName,
+    outlet: Outlet,
+}
+
+impl Producer {
+    pub(crate) async fn open(client: &Client, options: ProducerOptions) -> Result<Self, Error> {
+        let (outlet, topic) = (Outlet::new(&options), geminga_core::internal::topic(&options)?);
+        let (id, opened) =
+            client.driver().start_open(Handle::Producer, |core, clock| core.open_producer(clock, options))?;
+        let producer = Self(Arc::new(Inner { client: client.clone(), id, topic, outlet }));
+        opened.filled().await.clone().map(|_| producer)
+    }
+
+    /// Sends a payload or an [`Outgoing`], and waits for the broker's receipt.
+    ///
+    /// If the future is dropped while it waits for room, nothing is sent. After that, the send carries on.
+    #[inline]
+    pub async fn send<'a>(&self, message: impl Into<Outgoing<'a>>) -> Result<Sent, SendError> {
+        self.enqueue(message).await?.await
+    }
+
+    /// Waits only for room, which fixes the message's place in the order, and gives its receipt to await or drop.
+    ///
+    /// Senders get room in the order that they came, and wait for it at most the send timeout. If the future is
+    /// dropped, nothing is sent.
+    #[inline]
+    pub async fn enqueue<'a>(&self, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
+        let message = message.into();
+        self.0
+            .outlet
+            .enqueue(self.driver(), self.0.id, &message)
+            .await
+            .map_err(|error| SendError::never_sent(error, &message))
+    }
+
+    /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
+    pub fn try_send(&self, message: &Outgoing<'_>) -> Result<Receipt, NotAccepted> {
+        self.0.outlet.try_enqueue(self.driver(), self.0.id, message)
+    }
+
+    /// Sends all the messages in order, pipelined, and gives each one's outcome.
+    ///
+    /// If the future is dropped, the messages that had found room carry on, and the rest are not sent.
+    pub async fn send_all(&self, messages: &[Outgoing<'_>]) -> Vec<Result<Sent, SendError>> {
+        let (driver, Inner { id, outlet, .. }) = (self.driver(), &*self.0);
+        let mut accepted = Vec::with_capacity(messages.len());
+        while let Some(message) = messages.get(accepted.len()) {
+            accepted.push(outlet.enqueue(driver, *id, message).await);
+            let rest = &messages[accepted.len()..];
+            outlet.enqueue_ready(driver, *id, &rest[..rest.len().min(MESSAGES_PER_LOCK)], &mut accepted);
+        }
+        let mut outcomes = Vec::with_capacity(messages.len());
+        for (receipt, message) in accepted.into_iter().zip(messages) {
+            outcomes.push(match receipt {
+                Ok(receipt) => receipt.await,
+                Err(error) => Err(SendError::never_sent(error, message)),
+            });
+        }
+        outcomes
+    }
+
+    /// Sends the open batches, and waits until all that was accepted so far has its outcome. It fails with
+    /// [`Undelivered`](crate::ErrorKind::Undelivered) if any send has failed since the last flush, so a program that
+    /// drops its receipts still hears of a loss. If the future is dropped, that report goes with it.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.driver().operate(|core, clock| Ok(core.producer(self.0.id)?.flush(clock))).await.map(drop)
+    }
+
+    /// As [`flush`](Self::flush), but only waits until the messages are written to a socket. They can still be lost.
+    pub async fn flush_written(&self) -> Result<(), Error> {
+        self.driver().operate(|core, clock| Ok(core.producer(self.0.id)?.flush_written(clock))).await.map(drop)
+    }
+
+    /// Takes no more sends from any clone, waits for those that are pending, and detaches, all within the operation
+    /// timeout. It fails with [`Undelivered`](crate::ErrorKind::Undelivered) if any of them does.
+    ///
+    /// It can be called again. If the future is dropped, the close carries on.
+    pub async fn close(&self) -> Result<(), Error> {
+        let Ok(closed) = self.driver().start_operation(|core, clock| Ok(core.producer(self.0.id)?.close(clock))) else {
+            return Ok(());
+        };
+        closed.filled().await.clone().map(drop)
+    }
+
+    /// The topic.
+    pub fn topic(&self) -> &TopicName {
+        &self.0.topic
+    }
+
+    /// Its name, until it is closed. The broker names each partition's producer apart; this is the first.
+    pub fn name(&self) -> Option<String> {
+        self.look(|producer| producer.name().map(str::to_owned))
+    }
+
+    /// How many partitions it routes to; 0 for a plain topic.
+    pub fn partitions(&self) -> u32 {
+        self.look(|producer| producer.partitions())
+    }
+
+    /// The highest sequence id that the broker is known to have from this producer's name.
+    pub fn last_sequence_id(&self) -> Option<u64> {
+        self.look(|producer| producer.last_sequence_id())
+    }
+
+    /// How many sends have no outcome yet.
+    pub fn pending(&self) -> usize {
+        self.look(|producer| producer.pending())
+    }
+
+    /// What state it is in, and why.
+    pub fn status(&self) -> Status {
+        self.driver().with(|state, _| state.core.status(Handle::Producer(self.0.id)))
+    }
+
+    /// Waits until `wanted` accepts the status, or the producer is closed. Dropping the future does nothing.
+    pub async fn wait_until(&self, mut wanted: impl FnMut(&Status) -> bool) -> Status {
+        let handle = Handle::Producer(self.0.id);
+        crate::status::wait_until(
+            self.driver(),
+            handle,
+            |core| core.status(handle),
+            |status| wanted(status) || status.state() == State::Closed,
+        )
+        .await
+    }
+
+    fn look<T: Default>(&self, look: impl FnOnce(ProducerRef<'_>) -> T) -> T {
+        self.driver().with(|state, _| state.core.producer(self.0.id).map(look).unwrap_or_default())
+    }
+
+    #[inline]
+    fn driver(&self) -> &Arc<Driver> {
+        self.0.client.driver()
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("topic", &self.0.topic.as_str()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let _ = self
+            .client
+            .driver()
+            .with(|state, clock| state.core.producer(self.id).map(|mut producer| producer.close(clock)));
+    }
+}
+
+/// Other tasks need the lock too.
+const MESSAGES_PER_LOCK: usize = 1024;

@@ -1,0 +1,101 @@
+//! Sending to a topic that is named with each message.
+
+use std::fmt;
+use std::sync::Arc;
+
+use geminga_core::{Handle, OperationId, ProducerSetId};
+
+use crate::driver::{Core, Driver};
+use crate::outlet::Outlet;
+use crate::{Client, Error, ErrorKind, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, TopicName};
+
+/// A producer that takes the topic with each send, from [`Client::producer_set`]. Clones share it.
+///
+/// Its methods, and dropping it, work as those of [`Producer`](crate::Producer).
+#[derive(Clone)]
+pub struct ProducerSet(Arc<Inner>);
+
+struct Inner {
+    client: Client,
+    id: ProducerSetId,
+    outlet: Outlet,
+}
+
+impl ProducerSet {
+    pub(crate) fn open(client: &Client, options: ProducerOptions, capacity: usize) -> Result<Self, Error> {
+        let outlet = Outlet::new(&options);
+        let id = client.driver().with(|state, _| state.core.open_producer_set(options, capacity))?;
+        Ok(Self(Arc::new(Inner { client: client.clone(), id, outlet })))
+    }
+
+    /// Sends to `topic`, and waits for the broker's receipt.
+    pub async fn send<'a>(&self, topic: &str, message: impl Into<Outgoing<'a>>) -> Result<Sent, SendError> {
+        self.enqueue(topic, message).await?.await
+    }
+
+    /// Waits for the topic's producer to be open and to have room, and gives the receipt to await or drop.
+    pub async fn enqueue<'a>(&self, topic: &str, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
+        let message = message.into();
+        self.accept(topic, &message).await.map_err(|error| SendError::never_sent(error, &message))
+    }
+
+    /// Flushes every producer that is open.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.operate_all(|core, clock| {
+            core.producers_of(self.0.id)
+                .into_iter()
+                .filter_map(|id| Some(core.producer(id).ok()?.flush(clock)))
+                .collect()
+        })
+        .await
+    }
+
+    /// Closes every producer, and opens no more.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.operate_all(|core, clock| core.close_producer_set(clock, self.0.id)).await
+    }
+
+    async fn accept(&self, topic: &str, message: &Outgoing<'_>) -> Result<Receipt, Error> {
+        let (topic, driver) = (TopicName::parse(topic)?, self.0.client.driver());
+        loop {
+            let (id, opening) = driver.with(|state, clock| {
+                let id = state.core.producer_for(clock, self.0.id, &topic)?;
+                let opening = state.core.producer(id)?.is_opening();
+                Ok::<_, Error>((id, opening.then(|| state.expect_open(Handle::Producer(id)))))
+            })?;
+            if let Some(opened) = opening {
+                opened.filled().await.clone()?;
+            }
+            match self.0.outlet.enqueue(driver, id, message).await {
+                // It was closed to make room for another topic before this sender's turn came.
+                Err(error)
+                    if error.kind() == ErrorKind::Closed
+                        && driver.with(|state, _| state.core.status(Handle::Producer(id)).state()) != State::Ready => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn operate_all(&self, start: impl FnOnce(&mut Core, &Driver) -> Vec<OperationId>) -> Result<(), Error> {
+        let outcomes: Vec<_> = self.0.client.driver().with(|state, clock| {
+            start(&mut state.core, clock).into_iter().map(|operation| state.expect(operation)).collect()
+        });
+        let mut result = Ok(());
+        for outcome in outcomes {
+            result = result.and(outcome.filled().await.clone().map(drop));
+        }
+        result
+    }
+}
+
+impl fmt::Debug for ProducerSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProducerSet").finish_non_exhaustive()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.client.driver().with(|state, clock| state.core.close_producer_set(clock, self.id));
+    }
+}

@@ -1,0 +1,115 @@
+//! What the client needs of an async runtime. [`Tokio`] and [`Smol`] are built in, and any other can be added.
+
+#[cfg(feature = "smol")]
+mod smol;
+#[cfg(feature = "tokio")]
+mod tokio;
+
+use std::fmt::Debug;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use futures_io::{AsyncRead, AsyncWrite};
+
+#[cfg(feature = "smol")]
+pub use self::smol::Smol;
+#[cfg(feature = "tokio")]
+pub use self::tokio::Tokio;
+use crate::slot::Slot;
+
+/// A future that can be stored and sent to another thread.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// Tasks, timers and sockets. Every method can be called from any thread, inside the runtime or not.
+pub trait Runtime: Debug + Send + Sync + 'static {
+    /// The time that the runtime's timers go by.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// A new timer.
+    fn timer(&self) -> Box<dyn Timer>;
+
+    /// Runs a task to its end. If the runtime ends first, it must drop the task.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Runs work that blocks or computes for long, off the threads that run tasks.
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// Opens a TCP connection, with Nagle's algorithm off.
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
+
+    /// A host's addresses. The default asks the system.
+    fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+        if let Ok(ip) = host.parse() {
+            return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
+        }
+        let host = host.to_owned();
+        let lookup = blocking(self, move || (host, port).to_socket_addrs().map(Iterator::collect));
+        Box::pin(async move { lookup.await? })
+    }
+}
+
+impl<R: Runtime + ?Sized> Runtime for Arc<R> {
+    fn now(&self) -> Instant {
+        (**self).now()
+    }
+
+    fn timer(&self) -> Box<dyn Timer> {
+        (**self).timer()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        (**self).spawn(task);
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        (**self).spawn_blocking(work);
+    }
+
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
+        (**self).connect(address)
+    }
+
+    fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+        (**self).resolve(host, port)
+    }
+}
+
+/// A timer that can be set again and again.
+pub trait Timer: Send + Sync {
+    /// Is ready once `deadline` has come. A call with another deadline replaces the earlier one.
+    fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()>;
+}
+
+/// A connected byte stream.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// Runs `work` off the task threads. It is an error if the runtime drops the work, or the work panics.
+pub(crate) fn blocking<R: Runtime + ?Sized, T: Send + 'static>(
+    runtime: &R,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> BoxFuture<'static, io::Result<T>> {
+    struct Answer<T>(Arc<Slot<std::sync::Mutex<Option<T>>>>, Option<T>);
+    impl<T> Drop for Answer<T> {
+        fn drop(&mut self) {
+            self.0.fill(std::sync::Mutex::new(self.1.take()));
+        }
+    }
+    let slot = Arc::new(Slot::default());
+    let answer = Answer(slot.clone(), None);
+    runtime.spawn_blocking(Box::new(move || {
+        let mut answer = answer;
+        answer.1 = Some(work());
+    }));
+    Box::pin(async move {
+        let value = slot.filled().await.lock().ok().and_then(|mut value| value.take());
+        value.ok_or_else(|| io::Error::other("blocking work did not run to its end"))
+    })
+}

@@ -1,0 +1,12 @@
+//! The lock. In this crate's unit tests it is shuttle's, which tries many orders of the threads that take it.
+
+#[cfg(not(test))]
+pub(crate) use std::sync::{Mutex, MutexGuard};
+
+#[cfg(test)]
+pub(crate) use shuttle::sync::{Mutex, MutexGuard};
+
+/// For data that a panic cannot leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
