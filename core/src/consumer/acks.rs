@@ -76,12 +76,15 @@ impl AckGroup {
 
     /// A batch that is no longer held was completed, and is among the whole ones.
     fn resolve_partial(&mut self, held: &mut HeldEntries) {
+        // A broker drops every id that follows one beyond the topic's end, so any such id must come last.
+        self.whole.sort_unstable();
         for position in self.partial.drain(..) {
             if let Some(held) = held.entries.get_mut(&position) {
                 held.listed = false;
                 self.strays.push(Ack { position, set: held.ack_set(), batch_size: None });
             }
         }
+        self.strays.sort_by_key(|ack| ack.position);
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Partition {
     fresh_from: u64,
     /// The highest id handed out on this attachment.
     last_handed: u64,
+    last_was_transactional: bool,
     pub(super) last_stored: Option<u64>,
     batcher: Batcher,
     queue: PendingQueue,
@@ -88,6 +89,7 @@ impl Partition {
             next_sequence: common.options.first_sequence_id.unwrap_or(0),
             fresh_from: 0,
             last_handed: 0,
+            last_was_transactional: false,
             last_stored: None,
             batcher: Batcher::default(),
             queue: PendingQueue::default(),

@@ -171,7 +171,10 @@ impl Partition {
             return true;
         }
         // An answer names its entry only by the sequence id, so an id that does not rise must be alone in flight.
-        let ambiguous = entry.handed == 0 && self.queue.in_flight > 0 && entry.first <= self.last_handed;
+        // A broker can also store a plain send ahead of a transactional one that came before it.
+        let ambiguous = entry.handed == 0
+            && self.queue.in_flight > 0
+            && (entry.first <= self.last_handed || entry.transaction().is_some() != self.last_was_transactional);
         if ambiguous || matches!(entry.stage, Stage::Raw | Stage::Working(_)) {
             return false;
         }
@@ -199,7 +202,7 @@ impl Partition {
         let Some(entry) = self.queue.get_mut(serial) else { return false };
         entry.publish_time.get_or_insert_with(|| cx.calendar());
         entry.handed += 1;
-        self.last_handed = entry.last;
+        (self.last_handed, self.last_was_transactional) = (entry.last, txn.is_some());
         let whole = entry.handed == entry.frames();
         self.queue.unsent += u64::from(whole);
         self.queue.in_flight += 1;
