@@ -13,11 +13,15 @@ pub(super) struct HeldEntries {
     pub(super) entries: BTreeMap<Position, Held>,
     /// How many there were after the last sweep.
     survivors: usize,
+    /// Entries that were acknowledged while copies of them were on their way, and how many. Those are passed over.
+    overtaken: BTreeMap<Position, u32>,
 }
 
 pub(super) struct Held {
     states: SmallVec<[Member; 16]>,
+    /// Members that are neither acknowledged nor withheld.
     unacked: u32,
+    withheld: u32,
     pub(super) is_batch: bool,
     /// Whether the ack group already lists it as partly acknowledged.
     pub(super) listed: bool,
@@ -43,6 +47,8 @@ pub(super) enum Member {
     Waiting,
     /// On its way to a dead-letter or retry topic.
     Forwarding,
+    /// The broker left it out. It may be acknowledged, or only held by a transaction that can still abort.
+    Withheld,
     Acked,
 }
 
@@ -58,6 +64,7 @@ impl HeldEntries {
         let fresh = || Held {
             states: smallvec![Member::Open; batch.unwrap_or(1) as usize],
             unacked: batch.unwrap_or(1),
+            withheld: 0,
             is_batch: batch.is_some(),
             listed: false,
             expected: 0,
@@ -76,6 +83,36 @@ impl HeldEntries {
         held.expected = held.expected.saturating_sub(1);
         held.accounted = redelivery_count.saturating_add(held.expected);
         (held, expected)
+    }
+
+    /// Forgets an entry that is acknowledged.
+    #[inline]
+    pub(super) fn finish(&mut self, position: Position) {
+        if let Some(held) = self.entries.remove(&position).filter(|held| held.expected > 0) {
+            // The ack can reach the broker first, and then no copy comes.
+            if self.overtaken.len() == MAX_OVERTAKEN {
+                self.overtaken.pop_first();
+            }
+            self.overtaken.insert(position, held.expected);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_overtaken(&self, position: Position) -> bool {
+        self.overtaken.contains_key(&position)
+    }
+
+    /// A copy of the entry has come and is dropped.
+    pub(super) fn drop_copy(&mut self, position: Position) {
+        match self.overtaken.get_mut(&position) {
+            Some(copies @ 2..) => *copies -= 1,
+            _ => drop(self.overtaken.remove(&position)),
+        }
+    }
+
+    /// No copy that was asked for will come any more.
+    pub(super) fn forget_copies(&mut self) {
+        self.overtaken.clear();
     }
 
     /// The broker sends everything unacknowledged again, and the application is to get it again.
@@ -108,7 +145,9 @@ impl HeldEntries {
         if self.entries.len() < MAX_GIVEN_BACK + self.survivors {
             return false;
         }
-        let given_back = |held: &Held| held.states.iter().all(|state| matches!(state, Member::Open | Member::Acked));
+        let given_back = |held: &Held| {
+            held.states.iter().all(|state| matches!(state, Member::Open | Member::Withheld | Member::Acked))
+        };
         let mut excess =
             self.entries.values().filter(|held| given_back(held)).count().saturating_sub(MAX_GIVEN_BACK / 2);
         self.entries.retain(|_, held| {
@@ -136,14 +175,21 @@ impl Held {
     #[inline]
     pub(super) fn set(&mut self, index: u32, state: Member) {
         if let Some(own) = self.states.get_mut(index as usize).filter(|own| **own != Member::Acked) {
-            *own = state;
-            self.unacked -= u32::from(state == Member::Acked);
+            let was_withheld = u32::from(std::mem::replace(own, state) == Member::Withheld);
+            self.withheld = self.withheld - was_withheld + u32::from(state == Member::Withheld);
+            self.unacked = self.unacked + was_withheld - u32::from(matches!(state, Member::Withheld | Member::Acked));
         }
     }
 
+    /// Whether nothing of it is left for this consumer to do.
     #[inline]
     pub(super) fn is_acked(&self) -> bool {
         self.unacked == 0
+    }
+
+    #[inline]
+    pub(super) fn has_withheld(&self) -> bool {
+        self.withheld > 0
     }
 
     #[inline]
@@ -185,6 +231,7 @@ pub(super) fn is_unacked(set: &[u64], index: u32) -> bool {
 }
 
 const MAX_GIVEN_BACK: usize = 1 << 16;
+const MAX_OVERTAKEN: usize = 1 << 14;
 
 #[cfg(test)]
 mod tests {

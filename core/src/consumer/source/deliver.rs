@@ -83,17 +83,20 @@ impl Source {
             let (index, position) = (current.next, current.position);
             let span = current.entry.span_at(current.offset);
             let charged = is_unacked(&current.ack_set, index);
-            let gone = !charged || span.compacted_out || index < current.skip;
+            let unwanted = span.compacted_out || index < current.skip;
+            let gone = !charged || unwanted;
             let held = if self.tracked { self.held.entries.get_mut(&position) } else { None };
             let state =
                 held.as_ref().map_or(if self.tracked { Member::Acked } else { Member::Open }, |held| held.state(index));
-            let due = !gone && (state == Member::Open || (state == Member::Working && !current.skip_working));
+            let open = matches!(state, Member::Open | Member::Withheld);
+            let due = !gone && (open || (state == Member::Working && !current.skip_working));
             if due && !take {
                 return Some(None);
             }
             let (mut failures, mut complete) = (0, false);
             if let Some(held) = held.filter(|_| due || gone) {
-                held.set(index, if due { Member::Working } else { Member::Acked });
+                let passed = if unwanted { Member::Acked } else { Member::Withheld };
+                held.set(index, if due { Member::Working } else { passed });
                 (failures, complete) = (held.failures(index), held.is_acked());
             }
             (current.next, current.offset) = (index + 1, span.payload.end);
@@ -133,7 +136,7 @@ impl Source {
             return None;
         }
         let skip = self.skip(common, position);
-        let skip_all = skip >= head.shape.batch.unwrap_or(1);
+        let skip_all = skip >= head.shape.batch.unwrap_or(1) || self.held.is_overtaken(position);
         let plain = matches!(head.content, Content::Ready(_))
             && self.origin != Origin::Retry
             && !(head.shape.has_schema && common.fetch_schemas);
@@ -147,6 +150,7 @@ impl Source {
         let (mut unpacked, mut form, mut problem) = (None, Form::Readable, None);
         match &head.content {
             _ if skip_all => {
+                self.held.drop_copy(position);
                 self.pass_over(cx, common, head, None);
                 return Some(());
             }

@@ -301,6 +301,7 @@ impl Source {
     fn detached(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
         self.drop_queue(cx);
         self.permits.reset(&mut cx.receive_budget);
+        self.held.forget_copies();
         if common.reader.is_none() && !common.draining {
             self.held.reopen_all();
             self.clocks.forget_timeouts();

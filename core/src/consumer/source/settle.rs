@@ -88,13 +88,13 @@ impl Source {
             (through, self.held.entries.get_mut(&position).filter(|held| describes(id, held)))
         {
             (0..=index).for_each(|member| held.set(member, Member::Acked));
-            through = if held.is_acked() { Through::All } else { through };
+            through = if held.is_acked() && !held.has_withheld() { Through::All } else { through };
         }
         let whole = if through == Through::All { position } else { previous(position) };
         // Chunks interleave, and the ack must stop short of any message that is not finished yet.
         let floor = self.chunks.floor(whole).filter(|&floor| floor <= whole);
-        while let Some(entry) = self.held.entries.first_entry().filter(|entry| *entry.key() <= whole) {
-            let last = entry.remove_entry().0;
+        while let Some(last) = self.held.entries.keys().next().copied().filter(|&last| last <= whole) {
+            self.held.finish(last);
             let chunks = self.chunks.settle(last);
             if let Some(floor) = floor.filter(|&floor| last >= floor) {
                 self.acks
@@ -113,7 +113,15 @@ impl Source {
     /// Every message of an entry is acknowledged.
     #[inline]
     pub(super) fn entry_acked(&mut self, cx: &mut Cx<'_>, common: &Common, position: Position) {
-        self.held.entries.remove(&position);
+        // An ack of the whole entry would also cover members that a transaction may yet give back.
+        if let Some(held) =
+            self.held.entries.get(&position).filter(|held| held.has_withheld() && common.reader.is_none())
+        {
+            self.acks.strays.push(Ack { position, set: held.ack_set(), batch_size: None });
+            self.held.entries.remove(&position);
+            return self.acks_added(cx, common);
+        }
+        self.held.finish(position);
         let chunks = self.chunks.settle(position);
         if self.tracked && common.reader.is_none() {
             match chunks {

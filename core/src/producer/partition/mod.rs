@@ -324,12 +324,12 @@ impl Partition {
     #[inline]
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
         self.pack(cx, common);
-        cx.send_budget.release(self.queue.trim());
+        self.trim(cx);
         if self.queue.in_flight == 0 {
             cx.timers.cancel(&mut self.watchdog);
             if let Some(refusal) = self.draining.take() {
                 self.restart(cx, common, refusal);
-                cx.send_budget.release(self.queue.trim());
+                self.trim(cx);
             }
         }
         if self.queue.is_settled() {
@@ -344,6 +344,14 @@ impl Partition {
             }
         }
         self.ask_for_turn(cx, common);
+    }
+
+    /// An entry that timed out in flight keeps a little of the budget until it is answered, long after it was settled.
+    #[inline]
+    fn trim(&mut self, cx: &mut Cx<'_>) {
+        let freed = self.queue.trim();
+        cx.send_budget.release(freed);
+        cx.room_made |= freed > 0;
     }
 
     #[inline]
