@@ -105,10 +105,16 @@ impl Cursor {
         if strictly { self.next.covers(position) } else { self.floor.next.covers(position) }
     }
 
-    /// Drops the floor once it is behind, as someone else can move a durable subscription back.
+    /// Drops the floor once a message past it is due. Until then, what it skips can come again.
     #[inline]
-    pub(super) fn release_floor(&mut self, position: Position) {
-        if position >= self.floor.next.position || position < self.floor.from {
+    pub(super) fn release_floor(&mut self) {
+        self.floor = Place::START;
+    }
+
+    /// Drops the floor if this entry shows that someone else has moved a durable subscription back.
+    #[inline]
+    pub(super) fn follow(&mut self, position: Position) {
+        if position < self.floor.from {
             self.floor = Place::START;
         }
     }

@@ -135,6 +135,9 @@ impl Source {
         if self.end.is_some_and(|end| position > end) {
             return None;
         }
+        if common.options.durable {
+            self.cursor.follow(position);
+        }
         let skip = self.skip(common, position);
         let skip_all = skip >= head.shape.batch.unwrap_or(1) || self.held.is_overtaken(position);
         let plain = matches!(head.content, Content::Ready(_))
@@ -142,9 +145,9 @@ impl Source {
             && !(head.shape.has_schema && common.fetch_schemas);
         let schema = if plain || skip_all { None } else { self.prepare(cx, common)? };
         let head = self.queue.pop_front()?;
-        if common.options.durable {
-            self.cursor.release_floor(position);
-        } else if cx.options.failover.is_some() {
+        if common.options.durable && !skip_all {
+            self.cursor.release_floor();
+        } else if !common.options.durable && cx.options.failover.is_some() {
             self.last_publish_time = Some(head.stored.metadata().publish_time);
         }
         let (mut unpacked, mut form, mut problem) = (None, Form::Readable, None);
