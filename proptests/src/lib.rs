@@ -1,3 +1,4 @@
-//! What the property tests and the fuzz targets share.
+//! The simulator, and what the property tests and the fuzz targets share.
 
 pub mod fuzzing;
+pub mod sim;

@@ -2,12 +2,16 @@
 //!
 //! Each takes any bytes, and panics only if the code under test is wrong.
 
+mod calls;
 mod codecs;
+mod forgery;
 mod frames;
+mod session;
 mod text;
 
 pub use codecs::{lz4, snappy, zlib, zstd};
 pub use frames::{batches, frames};
+pub use session::{broker, client};
 pub use text::{ids, names, urls};
 
 /// The body of one target.
@@ -16,6 +20,8 @@ pub type Target = fn(&[u8]);
 /// Every target, under the name of its corpus.
 pub const TARGETS: &[(&str, Target)] = &[
     ("batches", batches),
+    ("broker", broker),
+    ("client", client),
     ("frames", frames),
     ("ids", ids),
     ("lz4", lz4),

@@ -37,3 +37,14 @@ fn damaged_corpora_replay() {
         assert!(outcome.is_ok(), "{name}: {outcome:?}");
     }
 }
+
+#[test]
+fn sessions_survive_any_calls_and_lies() {
+    for target in [geminga_proptests::fuzzing::client, geminga_proptests::fuzzing::broker] {
+        let outcome = TestRunner::new(crate::seeded(300)).run(&vec(any::<u8>(), 100..1000), |input| {
+            target(&input);
+            Ok(())
+        });
+        assert!(outcome.is_ok(), "{outcome:?}");
+    }
+}

@@ -3,6 +3,8 @@
 mod corpora;
 mod direct_codecs;
 mod framing;
+mod regressions;
+mod simulator;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,0 +1,157 @@
+//! Once the faults stop, everything is delivered; once all is closed, nothing is left.
+
+use geminga_broker::internal::Attached;
+use geminga_core::{Handle, State, Usage};
+
+use super::World;
+use super::counters::Call;
+use super::hosts::Operation;
+use super::store::Role;
+use super::subscriptions::Style;
+
+impl World {
+    pub(super) fn end(&mut self) {
+        self.stop_faults();
+        self.until(Self::unfinished);
+        self.probe();
+        if self.rng.one_in(2) {
+            self.close_handles();
+        }
+        let clock = self.clock();
+        for host in 0..self.hosts.len() {
+            let id = self.hosts[host].client.close(&clock);
+            self.expect(host, id, Operation::CloseClient, self.hosts[host].timeout);
+        }
+        self.until(Self::left_over);
+    }
+
+    /// Lets time pass until `obstacle` finds none.
+    fn until(&mut self, mut obstacle: impl FnMut(&mut Self) -> Option<String>) {
+        let (start, mut span) = (self.now, 2);
+        loop {
+            let before = self.messages_given();
+            let Some(obstacle) = obstacle(self) else { return };
+            assert!(self.now - start < PATIENCE, "{} s after the faults stopped, {obstacle}", PATIENCE / 1000);
+            if !self.transactions.is_empty() && self.now - start > 20_000 && self.rng.one_in(8) {
+                self.sweep_late_sends();
+            }
+            let worked = self.messages_given() > before;
+            span = if worked { 2 * self.plan.latency + 2 } else { (span * 2).min(2000) };
+            self.pass(span);
+        }
+    }
+
+    fn messages_given(&self) -> u64 {
+        self.consumers.iter().map(|consumer| consumer.history.len() as u64).sum()
+    }
+
+    /// Has every application finish its work, and names something that is not finished yet.
+    fn unfinished(&mut self) -> Option<String> {
+        (0..self.hosts.len()).for_each(|host| _ = self.end_transaction(host, true));
+        (0..self.seats.len()).for_each(|seat| self.work_off(seat));
+        self.read_store();
+        for (index, host) in self.hosts.iter().enumerate() {
+            if let Some(operation) = host.operations.values().next() {
+                return Some(format!("{:?} of host {index} has not ended", operation.0));
+            }
+            if let Some(sends) = host.batches.values().next() {
+                return Some(format!("sends {sends:?} are not settled"));
+            }
+            if let Some(wire) = host.wires.values().find(|&&wire| self.wires[wire].dead) {
+                return Some(format!("host {index} has not noticed that wire {wire} is dead"));
+            }
+            if host.transaction.is_some() {
+                return Some(format!("the transaction of host {index} has not begun"));
+            }
+        }
+        for (index, own) in self.producers.iter().enumerate().filter(|(_, it)| !it.gone && !self.plan.exclusive) {
+            let status = self.hosts[own.host].client.status(Handle::Producer(own.id));
+            if own.blocked || !matches!(status.state(), State::Ready | State::Failed) {
+                return Some(format!("p{index} is {status:?}, and waits for room: {}", own.blocked));
+            }
+        }
+        for (index, own) in self.consumers.iter().enumerate().filter(|(_, it)| !it.gone) {
+            let status = self.hosts[own.host].client.status(Handle::Consumer(own.id));
+            if status.state() != State::Ready || !own.open {
+                return Some(format!("c{index} is {status:?}"));
+            }
+        }
+        if self.weather.lasts_until > self.now || self.cluster.attached().transactions > 0 {
+            return Some("a fault or a transaction lingers".into());
+        }
+        let reads = |it: &usize| self.subscriptions[*it].style != Style::Table;
+        (0..self.subscriptions.len()).filter(reads).collect::<Vec<_>>().into_iter().find_map(|it| self.backlog(it))
+    }
+
+    fn work_off(&mut self, seat: usize) {
+        let Some(consumer) = self.seats[seat].consumer.filter(|&it| !self.consumers[it].gone) else {
+            return self.open_consumer(seat);
+        };
+        let (clock, own) = (self.clock(), &mut self.consumers[consumer]);
+        let Ok(mut handle) = self.hosts[own.host].client.consumer(own.id) else { return };
+        if std::mem::take(&mut own.paused) {
+            handle.set_paused(&clock, false);
+        }
+        if own.stops_at_end || handle.status().state() == State::Failed {
+            self.close_consumer(consumer, None);
+        }
+        while self.receive(consumer).is_some() {}
+        for _ in 0..self.consumers[consumer].inbox.len() {
+            self.settle(consumer, Call::Ack);
+        }
+    }
+
+    /// The same handles must work again, with no help from the application.
+    fn probe(&mut self) {
+        let terminated = self.store.logs.iter().any(|log| log.terminated && matches!(log.role, Role::Topic(_)));
+        let producers: Vec<_> = self.writers.iter().map(|writer| writer.producer.unwrap()).enumerate().collect();
+        let probes: Vec<_> =
+            producers.into_iter().filter_map(|(writer, producer)| self.send(writer, producer, true)).collect();
+        for consumer in 0..self.consumers.len() {
+            let own = &self.consumers[consumer];
+            if !own.gone && self.subscriptions[own.subscription].style == Style::Table {
+                self.ask(consumer);
+            }
+        }
+        self.until(Self::unfinished);
+        for number in probes.into_iter().filter(|_| !terminated && !self.plan.exclusive) {
+            assert!(
+                self.sends[number].outcome.is_some_and(|it| it.is_ok()),
+                "send {number} failed after the faults stopped"
+            );
+        }
+    }
+
+    /// Closing each handle must free it at both ends, while the links stay.
+    fn close_handles(&mut self) {
+        (0..self.producers.len()).for_each(|producer| _ = self.close_producer(producer));
+        (0..self.consumers.len()).for_each(|consumer| _ = self.close_consumer(consumer, None));
+        self.until(|world| {
+            let Attached { producers, consumers, watchers, .. } = world.cluster.attached();
+            let mut usages = world.hosts.iter().map(|host| host.client.usage());
+            // Transaction coordinators stay attached.
+            let held = |it: &Usage| {
+                it.send_bytes + it.receive_bytes + it.handles + usize::from(!world.plan.transactions) * it.waiting
+            };
+            let by_client = usages.find(|usage| held(usage) > 0).map(|usage| format!("a client still holds {usage:?}"));
+            by_client.or((producers + consumers + watchers > 0)
+                .then(|| format!("the brokers hold {:?}", world.cluster.attached())))
+        });
+    }
+
+    fn left_over(&mut self) -> Option<String> {
+        self.read_store();
+        for (index, host) in self.hosts.iter().enumerate() {
+            let (client, owes) = (&host.client, host.operations.len() + host.batches.len() + host.wires.len());
+            if !client.is_closed() || client.usage() != Usage::default() || client.poll_timeout().is_some() || owes > 0
+            {
+                return Some(format!("host {index} is not done: {client:?}, {:?}", host.operations));
+            }
+        }
+        let attached = self.cluster.attached();
+        (attached != Attached::default()).then(|| format!("the brokers hold {attached:?}"))
+    }
+}
+
+/// The longest that any recovery may take, in milliseconds: a few keep-alive periods and operation timeouts.
+const PATIENCE: u64 = 300_000;

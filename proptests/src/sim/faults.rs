@@ -1,0 +1,178 @@
+//! Everything that goes wrong.
+
+use geminga_broker::CommandKind;
+use geminga_core::ErrorCode;
+
+use super::counters::{CODES, Fault};
+use super::store::{Role, topic_name};
+use super::transactions::COORDINATOR;
+use super::{Due, World};
+
+/// The faults that last for a while.
+#[derive(Default)]
+pub(super) struct Weather {
+    pub(super) refused_dials_until: u64,
+    pub(super) silent_dials_until: u64,
+    pub(super) unreliable_requests_until: u64,
+    /// When the last of the faults so far has run its course.
+    pub(super) lasts_until: u64,
+    /// The stamp of the last time that a broker let go of a topic.
+    pub(super) last_unload: u64,
+    pub(super) topics_added: bool,
+    /// When the brokers last read their clock.
+    pub(super) broker_time: u64,
+    /// Whether a broker has been told to drop an ack, or to lose what it has not stored yet.
+    pub(super) acks_may_be_lost: bool,
+}
+
+impl World {
+    pub(super) fn strike(&mut self) {
+        let Some(fault) = self.rng.weighted(&self.plan.faults) else { return };
+        // What the clients have been told so far is judged by the world as it was.
+        self.pass(0);
+        self.advance_brokers();
+        trace!(self, "FAULT {fault:?}");
+        let struck = self.inflict(fault).is_some();
+        self.counters.faults[fault as usize] += u64::from(struck);
+        self.broker_has_input = true;
+    }
+
+    pub(super) fn stop_faults(&mut self) {
+        trace!(self, "THE FAULTS STOP");
+        self.calm = true;
+        self.cluster.clear_failures();
+        // Nothing tells a client that a broker has dropped its plain ack. The message comes again when the topic loads.
+        if self.weather.acks_may_be_lost {
+            self.unload_all();
+        }
+        let weather = &mut self.weather;
+        (weather.refused_dials_until, weather.silent_dials_until, weather.unreliable_requests_until) = (0, 0, 0);
+        for wire in &mut self.wires {
+            (wire.late_replies, wire.lost_receipts, wire.up.fuse, wire.down.fuse) = (0, 0, None, None);
+        }
+    }
+
+    pub(super) fn unload_all(&mut self) {
+        self.store.logs.iter().for_each(|log| self.cluster.unload(&log.name).unwrap());
+        (self.weather.last_unload, self.broker_has_input) = (self.stamp(), true);
+    }
+
+    fn inflict(&mut self, fault: Fault) -> Option<()> {
+        let live = (0..self.wires.len()).filter(|&wire| self.wires[wire].is_open() && !self.wires[wire].dead);
+        let (wire, log) = (self.rng.any(live), self.rng.below(self.store.logs.len()));
+        let (name, broker) = (self.store.logs[log].name.clone(), self.rng.below(self.plan.brokers));
+        let span = self.rng.pick(&[10, 100, 1000, 6000]);
+        let until = self.now + span;
+        trace!(self, "  with wire {wire:?}, {name}, b{broker}, {span} ms");
+        self.weather.lasts_until = self.weather.lasts_until.max(until + 1000);
+        self.weather.topics_added |= matches!(fault, Fault::PartitionsAdded | Fault::TopicCreated);
+        if matches!(fault, Fault::BrokerDown | Fault::Crash | Fault::Unload | Fault::HandOver) {
+            self.weather.last_unload = self.stamp();
+        }
+        // An administrator's change that is stored only in part is not the clients' concern.
+        if matches!(fault, Fault::Quota | Fault::PartitionsAdded | Fault::TopicCreated | Fault::Terminate) {
+            self.cluster.fail_commits(0);
+        }
+        match fault {
+            Fault::Cut => self.cut(wire?, true),
+            Fault::HalfOpen => self.cut(wire?, false),
+            Fault::CutAtAByte => {
+                let own = &mut self.wires[wire?];
+                let (pipe, within) =
+                    (if self.rng.one_in(2) { &mut own.up } else { &mut own.down }, self.rng.pick(&[30, 300, 3000]));
+                pipe.fuse = Some(self.rng.below(within));
+            }
+            Fault::BlackHole => self.wires[wire?].dead = true,
+            Fault::StalledWrites => self.wires[wire?].up.stalled_until = until,
+            Fault::StalledReads => self.wires[wire?].down.stalled_until = until,
+            Fault::LostReceipts => self.wires[wire?].lost_receipts = self.rng.pick(&[1, 2, u32::MAX]),
+            Fault::LateReplies => self.wires[wire?].late_replies = self.rng.pick(&[1, 2, 5]),
+            Fault::Challenge => self.cluster.challenge(self.wires[wire?].conn?),
+            Fault::RefusedDials => self.weather.refused_dials_until = until,
+            Fault::SilentDials => self.weather.silent_dials_until = until,
+            Fault::UnreliableRequests => self.weather.unreliable_requests_until = until,
+            Fault::BrokerDown => {
+                self.cluster.set_up(broker, false);
+                self.after(span, Due::BrokerUp(broker));
+            }
+            Fault::Crash => self.cluster.crash(),
+            Fault::Unload => self.cluster.unload(&name).ok()?,
+            Fault::HandOver => {
+                let name = if self.plan.transactions && self.rng.one_in(3) { COORDINATOR } else { &name };
+                self.cluster.hand_over(name, broker, self.rng.one_in(2)).ok()?;
+            }
+            Fault::ErrorReply => {
+                let kind = self.rng.pick(if self.plan.transactions { REFUSED } else { &REFUSED[..REFUSED.len() - 3] });
+                self.refuse(kind);
+            }
+            Fault::RefusedSend => self.refuse(CommandKind::Send),
+            Fault::FailedCommits => {
+                self.weather.acks_may_be_lost = true;
+                self.cluster.fail_commits(1 + self.rng.below(2) as u32);
+            }
+            Fault::Quota => {
+                let codes =
+                    [ErrorCode::ProducerBlockedQuotaExceededError, ErrorCode::ProducerBlockedQuotaExceededException];
+                self.cluster.block_producers(&name, Some(self.rng.pick(&codes))).ok()?;
+                self.after(span, Due::QuotaLifted(log));
+            }
+            Fault::CalendarJump => self.epoch = self.epoch + self.rng.up_to(40_000) - 20_000,
+            Fault::ClientKilled => {
+                let host = self.rng.below(self.hosts.len());
+                self.kill(host);
+            }
+            Fault::PartitionsAdded => {
+                let topic =
+                    self.rng.any((0..self.store.topics.len()).filter(|&it| (1..4).contains(&self.store.topics[it])))?;
+                self.cluster.grow_partitions(&topic_name(topic), self.store.topics[topic] + 1).ok()?;
+                self.note_partition(topic);
+            }
+            Fault::TopicCreated => {
+                (self.store.topics.len() < 3).then(|| self.create_topic())?;
+                self.writers.last_mut()?.topic = self.store.topics.len() - 1;
+            }
+            Fault::Terminate => {
+                (matches!(self.store.logs[log].role, Role::Topic(_)) && self.rng.one_in(2)).then_some(())?;
+                self.store.logs[log].terminated = true;
+                self.cluster.terminate(&name).ok()?;
+            }
+        }
+        Some(())
+    }
+
+    fn refuse(&mut self, kind: CommandKind) {
+        let passing = [ErrorCode::ServiceNotReady, ErrorCode::PersistenceError, ErrorCode::ChecksumError];
+        let any = ErrorCode::from_wire(self.rng.below(CODES) as i32);
+        let code = if self.rng.one_in(3) { self.rng.pick(&passing) } else { any };
+        trace!(self, "  the next {kind:?} gets {code}");
+        self.weather.acks_may_be_lost |= kind == CommandKind::Ack;
+        self.cluster.fail_next(kind, code);
+    }
+}
+
+/// A broker that refused a close would keep the handle for good, which no client can mend. The last three need
+/// transactions.
+const REFUSED: &[CommandKind] = {
+    use CommandKind::*;
+    &[
+        Connect,
+        PartitionedMetadata,
+        Lookup,
+        Lookup,
+        Producer,
+        Producer,
+        Subscribe,
+        Subscribe,
+        Ack,
+        Seek,
+        GetLastMessageId,
+        ConsumerStats,
+        GetTopicsOfNamespace,
+        WatchTopicList,
+        GetSchema,
+        GetOrCreateSchema,
+        TcClientConnect,
+        NewTxn,
+        EndTxn,
+    ]
+};

@@ -1,0 +1,188 @@
+//! The model's own reading of what the brokers have stored.
+
+use std::collections::BTreeMap;
+
+use geminga_core::MessageId;
+use geminga_proto::internal::{compress, pb};
+use prost::Message;
+
+use super::counters::Seen;
+use super::{World, keys};
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// The partition count of each topic that applications write to; 0 for a plain one.
+    pub(super) topics: Vec<u32>,
+    pub(super) logs: Vec<Log>,
+    commits: u64,
+}
+
+/// A plain topic or a partition.
+pub(super) struct Log {
+    pub(super) name: String,
+    pub(super) role: Role,
+    pub(super) rows: Vec<Row>,
+    pub(super) terminated: bool,
+    /// The rows of each chunked message that is not complete yet.
+    runs: BTreeMap<usize, Vec<usize>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Topic(usize),
+    /// Of that subscription.
+    DeadLetters(usize),
+    Retries(usize),
+}
+
+/// A stored message or chunk.
+#[derive(Debug)]
+pub(super) struct Row {
+    pub(super) position: (i64, i64),
+    pub(super) index: u32,
+    pub(super) batched: bool,
+    pub(super) chunk: bool,
+    /// The send that it came from.
+    pub(super) number: usize,
+    /// Whether it is a message, or the last chunk of one that can be put together.
+    pub(super) whole: bool,
+    /// Whether it is that, or an earlier chunk of such a message.
+    pub(super) needed: bool,
+    /// The row where its message starts.
+    pub(super) first: usize,
+}
+
+/// An entry, as far as the model cares.
+pub(super) struct Entry {
+    pub(super) numbers: Vec<usize>,
+    /// Its index, and the count.
+    pub(super) chunk: Option<(usize, usize)>,
+    compressed: bool,
+}
+
+impl Entry {
+    /// Every message has the number of its send as its first property.
+    pub(super) fn read(entry: &[u8]) -> Self {
+        let number = |properties: &[pb::KeyValue]| properties[0].value.parse().unwrap();
+        let mut rest = &entry[6..];
+        let metadata = pb::MessageMetadata::decode(sized(&mut rest)).unwrap();
+        let chunk = metadata.chunk_id.zip(metadata.num_chunks_from_msg).map(|(id, all)| (id as usize, all as usize));
+        let codec = metadata.compression.filter(|&codec| codec != 0).and_then(compress::from_wire);
+        let Some(count) = metadata.num_messages_in_batch else {
+            return Self { numbers: vec![number(&metadata.properties)], chunk, compressed: codec.is_some() };
+        };
+        let mut batch = keys::decrypt(&metadata, rest);
+        if let Some(codec) = codec {
+            batch = compress::decompress(codec, &batch, metadata.uncompressed_size() as usize).unwrap();
+        }
+        let mut rest = &batch[..];
+        let numbers = (0..count).map(|_| {
+            let member = pb::SingleMessageMetadata::decode(sized(&mut rest)).unwrap();
+            rest = &rest[member.payload_size as usize..];
+            number(&member.properties)
+        });
+        Self { numbers: numbers.collect(), chunk, compressed: codec.is_some() }
+    }
+}
+
+impl Store {
+    pub(super) fn log_named(&self, name: &str) -> usize {
+        self.logs.iter().position(|log| log.name == name).unwrap_or_else(|| panic!("{name} is no topic of this run"))
+    }
+
+    pub(super) fn row_of(&self, log: usize, id: MessageId) -> Option<usize> {
+        let key = ((id.ledger(), id.entry()), id.batch_index().unwrap_or(0));
+        self.logs[log].rows.binary_search_by_key(&key, |row| (row.position, row.index)).ok()
+    }
+
+    pub(super) fn add_log(&mut self, name: String, role: Role) {
+        self.logs.push(Log { name, role, rows: Vec::new(), terminated: false, runs: BTreeMap::new() });
+    }
+}
+
+impl World {
+    pub(super) fn create_topic(&mut self) {
+        let (topic, count) = (self.store.topics.len(), self.rng.pick(&[0, 0, 0, 2, 3]));
+        trace!(self, "t{topic} is created with {count} partitions");
+        self.store.topics.push(0);
+        if count == 0 {
+            self.cluster.create_topic(&topic_name(topic)).unwrap();
+            self.store.add_log(topic_name(topic), Role::Topic(topic));
+        } else {
+            self.cluster.create_partitioned_topic(&topic_name(topic), count).unwrap();
+            (0..count).for_each(|_| self.note_partition(topic));
+        }
+    }
+
+    pub(super) fn note_partition(&mut self, topic: usize) {
+        self.store.add_log(partition_name(topic, Some(self.store.topics[topic])), Role::Topic(topic));
+        self.store.topics[topic] += 1;
+    }
+
+    /// Takes in what has been stored since the last call, and checks it.
+    pub(super) fn read_store(&mut self) {
+        let commits = self.cluster.totals().commits;
+        if std::mem::replace(&mut self.store.commits, commits) == commits {
+            return;
+        }
+        for log in 0..self.store.logs.len() {
+            let known = self.store.logs[log].rows.last().map(|row| row.position);
+            for (id, bytes) in self.cluster.entries(&self.store.logs[log].name).unwrap_or_default() {
+                if Some((id.ledger(), id.entry())) > known {
+                    self.add_entry(log, (id.ledger(), id.entry()), &Entry::read(&bytes));
+                }
+            }
+        }
+    }
+
+    fn add_entry(&mut self, log: usize, position: (i64, i64), entry: &Entry) {
+        let (batched, chunk) = (entry.numbers.len() > 1, entry.chunk.is_some());
+        self.saw_if(batched, Seen::Batch);
+        self.saw_if(entry.compressed, Seen::Compressed);
+        for (index, &number) in (0..).zip(&entry.numbers) {
+            let Log { rows, runs, role, .. } = &mut self.store.logs[log];
+            let (row, role) = (rows.len(), *role);
+            rows.push(Row { position, index, batched, chunk, number, whole: !chunk, needed: !chunk, first: row });
+            if let Some((id, count)) = entry.chunk {
+                let run = runs.entry(number).or_default();
+                if id == 0 || id > run.len() {
+                    run.clear();
+                }
+                if id == run.len() {
+                    run.push(row);
+                }
+                if let Some(run) =
+                    (id + 1 == count).then(|| runs.remove(&number).unwrap()).filter(|run| run.len() == count)
+                {
+                    run.iter().for_each(|&part| rows[part].needed = true);
+                    (rows[row].whole, rows[row].first) = (true, run[0]);
+                }
+            }
+            match role {
+                _ if !rows[row].whole => {}
+                Role::Topic(_) => {
+                    self.saw_if(chunk, Seen::Chunked);
+                    self.check_stored(log, number, entry.numbers[0]);
+                }
+                Role::DeadLetters(_) => self.saw(Seen::DeadLettered),
+                Role::Retries(_) => self.saw(Seen::Retried),
+            }
+        }
+    }
+}
+
+fn sized<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    &super::tap::split_frame(bytes).expect("an entry is cut short")[4..]
+}
+
+pub(super) fn topic_name(topic: usize) -> String {
+    format!("persistent://public/default/t{topic}")
+}
+
+pub(super) fn partition_name(topic: usize, partition: Option<u32>) -> String {
+    partition.map_or_else(|| topic_name(topic), |index| format!("{}-partition-{index}", topic_name(topic)))
+}
+
+pub(super) fn is_letter(name: &str) -> bool {
+    !name.starts_with("persistent://public/default/t")
+}

@@ -1,0 +1,192 @@
+//! The smallest case of each fault that the simulator or a fuzzer has found.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use geminga_broker::Broker;
+use geminga_broker::internal::{Cluster, ConnId};
+use geminga_core::*;
+
+/// One client and one broker, with nothing in between.
+struct Pair {
+    client: Client,
+    cluster: Cluster,
+    links: BTreeMap<LinkId, (ConnId, Inbound)>,
+    now: (Instant, SystemTime),
+    elapsed: Duration,
+    events: Vec<Event>,
+    /// Whether what the client writes is lost.
+    mute: bool,
+}
+
+impl Pair {
+    fn new(options: impl FnOnce(ClientOptions) -> ClientOptions) -> Self {
+        let now = (Instant::now(), UNIX_EPOCH);
+        let client = Client::new(&now, options(ClientOptions::new("pulsar://b").transactions(true)), 0).unwrap();
+        let cluster = Cluster::new(Broker::builder(), &["pulsar://b:6650"], 0);
+        Self { client, cluster, links: BTreeMap::new(), now, elapsed: Duration::ZERO, events: Vec::new(), mute: false }
+    }
+
+    /// Lets this many hundredths of a second pass.
+    fn run(&mut self, ticks: u32) {
+        for _ in 0..ticks {
+            let tick = Duration::from_millis(10);
+            (self.now, self.elapsed) = ((self.now.0 + tick, self.now.1 + tick), self.elapsed + tick);
+            self.client.handle_timeout(&self.now);
+            while let Some(request) = self.client.poll_request() {
+                self.answer(request);
+            }
+            self.cluster.advance(self.elapsed, self.elapsed.as_millis() as u64);
+            for (conn, inbound) in self.links.values_mut() {
+                self.client.handle_input(&self.now, inbound.extend(&self.cluster.take_output(*conn, usize::MAX)));
+            }
+            self.events.extend(std::iter::from_fn(|| self.client.poll_event()));
+        }
+    }
+
+    fn answer(&mut self, request: Request) {
+        match request {
+            Request::Dial(dial) => {
+                self.links.insert(dial.link(), (self.cluster.connect(0).unwrap(), Inbound::new(&dial)));
+                self.client.handle_connected(&self.now, dial.link());
+            }
+            Request::Write(link) => {
+                let (mut transmit, mut bytes) = (Transmit::new(), Vec::new());
+                while self.client.poll_transmit(&self.now, link, &mut transmit) {
+                    transmit.write_to(&mut bytes).unwrap();
+                }
+                self.links.get(&link).filter(|_| !self.mute).inspect(|it| self.cluster.handle_input(it.0, &bytes));
+            }
+            Request::Close(link) => self.cluster.disconnect(self.links.remove(&link).unwrap().0),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn cut(&mut self) {
+        for &link in self.links.keys() {
+            self.client.handle_closed(&self.now, link, io::Error::from(io::ErrorKind::ConnectionReset));
+        }
+        self.run(1);
+        self.mute = false;
+    }
+
+    /// Stores each slice as one entry of the topic `t`.
+    fn publish(&mut self, entries: &[&[&str]]) {
+        let producer = self.client.open_producer(&self.now, "t").unwrap();
+        for entry in entries {
+            self.run(20);
+            entry
+                .iter()
+                .for_each(|&text| _ = self.client.producer(producer).unwrap().send(&self.now, &text.into()).unwrap());
+        }
+        self.run(20);
+    }
+
+    fn subscribe(&mut self, kind: SubscriptionType) -> ConsumerId {
+        let options =
+            ConsumerOptions::new("t", "s").subscription_type(kind).initial_position(InitialPosition::Earliest);
+        self.client.open_consumer(&self.now, options.nack_delay(Backoff::fixed(Duration::ZERO))).unwrap()
+    }
+
+    fn with<T>(
+        &mut self,
+        id: ConsumerId,
+        call: impl FnOnce(&mut ConsumerRef<'_>, &(Instant, SystemTime)) -> Result<T, Error>,
+    ) -> T {
+        call(&mut self.client.consumer(id).unwrap(), &self.now).unwrap()
+    }
+
+    /// Receives until nothing more comes. The payloads must be `expected`.
+    #[track_caller]
+    fn expect(&mut self, consumer: ConsumerId, expected: &[&str]) -> Vec<MessageId> {
+        let mut messages = Vec::new();
+        for _ in 0..50 {
+            self.run(2);
+            messages.extend(self.with(consumer, |it, now| it.receive(now)));
+        }
+        assert_eq!(messages.iter().map(|it| str::from_utf8(it.payload()).unwrap()).collect::<Vec<_>>(), expected);
+        messages.iter().map(Message::id).collect()
+    }
+}
+
+#[test]
+fn a_batch_member_that_a_transaction_held_comes_again_after_the_abort() {
+    for sibling_acked_first in [false, true] {
+        let mut pair = Pair::new(|options| options);
+        pair.publish(&[&["held", "sibling"]]);
+        let (consumer, transaction) =
+            (pair.subscribe(SubscriptionType::Shared), pair.client.begin(&pair.now, Duration::from_secs(60)).unwrap());
+        let ids = pair.expect(consumer, &["held", "sibling"]);
+        pair.with(consumer, |it, now| it.ack_in(now, transaction, &ids[..1]));
+        pair.run(20);
+        pair.with(consumer, |it, now| it.nack(now, ids[1]));
+        pair.expect(consumer, &["sibling"]);
+        if sibling_acked_first {
+            pair.with(consumer, |it, now| it.ack(now, ids[1]));
+            pair.run(20);
+        }
+        pair.client.abort(&pair.now, transaction).unwrap();
+        pair.expect(consumer, if sibling_acked_first { &["held"] } else { &["held", "sibling"] });
+    }
+}
+
+#[test]
+fn what_is_acked_while_a_nack_brings_it_again_is_not_handed_over_twice() {
+    for cumulative in [false, true] {
+        let mut pair = Pair::new(|options| options);
+        pair.publish(&[&["done"], &["failed"]]);
+        let consumer = pair.subscribe(SubscriptionType::Exclusive);
+        let ids = pair.expect(consumer, &["done", "failed"]);
+        pair.with(consumer, |it, now| it.nack(now, ids[1]));
+        pair.run(5);
+        pair.with(consumer, |it, now| if cumulative { it.ack_cumulative(now, ids[0]) } else { it.ack(now, ids[0]) });
+        pair.expect(consumer, &["failed"]);
+    }
+}
+
+#[test]
+fn what_a_seek_skipped_stays_skipped_when_its_ack_is_lost() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["skipped"]]);
+    let consumer = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(consumer, &["skipped"]);
+    pair.with(consumer, |it, now| it.seek(now, &StartAt::After(ids[0])));
+    pair.run(20);
+    pair.mute = true;
+    pair.expect(consumer, &[]);
+    pair.cut();
+    pair.expect(consumer, &[]);
+}
+
+#[test]
+fn a_seek_does_not_skip_what_another_consumer_goes_back_to() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["first"], &["second"]]);
+    let consumer = pair.subscribe(SubscriptionType::Failover);
+    let ids = pair.expect(consumer, &["first", "second"]);
+    pair.with(consumer, |it, now| it.seek(now, &StartAt::Id(ids[1])));
+    pair.run(50);
+    let other = pair.subscribe(SubscriptionType::Failover);
+    pair.run(50);
+    pair.with(other, |it, now| it.seek(now, &StartAt::Earliest));
+    pair.run(50);
+    pair.with(other, |it, now| Ok(it.close(now)));
+    pair.expect(consumer, &["first", "second"]);
+}
+
+#[test]
+fn a_waiting_sender_hears_of_room_that_a_timed_out_send_gives_back_late() {
+    let mut pair = Pair::new(|options| options.send_budget(1));
+    let options = ProducerOptions::new("t").send_timeout(Duration::from_millis(100));
+    let producer = pair.client.open_producer(&pair.now, options).unwrap();
+    pair.run(20);
+    pair.mute = true;
+    pair.client.producer(producer).unwrap().send(&pair.now, &"lost".into()).unwrap();
+    pair.run(20);
+    let refused = pair.client.producer(producer).unwrap().send(&pair.now, &"waits".into());
+    assert!(matches!(refused, Err(NotAccepted::BudgetFull)));
+    pair.events.clear();
+    pair.cut();
+    assert!(pair.events.iter().any(|event| matches!(event, Event::Room(_))));
+}
