@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measures `geminga broker` beside Apache Pulsar and pulsar-lite, one broker at a time, on Linux.
+"""Measures `geminga broker` beside Apache Pulsar and pulsar-lite, on Linux.
 
 Apache Pulsar syncs its journal (FSYNC=1), as Geminga syncs its file. pulsar-lite is measured if it is installed
-(`pip install pulsar-lite`); it runs as it comes. Each rate is the median of several runs after a warm-up.
+(`pip install pulsar-lite`); it runs as it comes. Each rate is the median of several runs.
 """
 
 from __future__ import annotations
@@ -18,15 +18,19 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 LOAD = [str(TARGET / "release" / "broker-load")]
+# A `geminga` to measure instead of building one, such as the static build.
+BINARY = os.environ.get("GEMINGA_BINARY")
 SIZE = 1024
 # Batching, messages, and how many may be unconfirmed.
 WORKLOADS = {"not batched": ("off", 200_000, 1000), "batched": ("on", 400_000, 10_000)}
@@ -73,7 +77,7 @@ def running(name: str, directory: Path, port: int) -> Iterator[Running]:
         finally:
             subprocess.run([launcher, "stop", directory], check=True)
         return
-    command = [TARGET / "release" / "geminga", "broker", "--addr", address, "--metrics-addr", "127.0.0.1:0"]
+    command = [BINARY or TARGET / "release" / "geminga", "broker", "--addr", address, "--metrics-addr", "127.0.0.1:0"]
     if name == "lite":
         command = [pulsar_lite(), "--addr", address, "--db-path", "lite.db", "--log-level", "error"]
     with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as process:
@@ -106,28 +110,37 @@ def attempt(broker: Running, mode: str, topic: str, workload: str, options: argp
         return None
 
 
-def compare(name: str, options: argparse.Namespace) -> Figures:
-    starts = []
-    for _ in range(0 if name == "apache" else 8):
-        with scratch(options) as directory, running(name, directory, options.port) as broker:
-            starts.append(broker.start_seconds)
-    with scratch(options) as directory, running(name, directory, options.port) as broker:
-        time.sleep(2)
-        figures = {"start, ms": statistics.median([*starts, broker.start_seconds]) * 1000, "idle, MiB": broker.memory()}
-        for label, (batching, count, _) in WORKLOADS.items():
-            runs: dict[str, list[float]] = {"produce": [], "consume": []}
-            for run in range(options.warm_ups + options.runs):
-                topic = f"{batching}-{run}"
-                broker.load("subscribe", topic, 0, batching, 0)
-                for mode, rates in runs.items():
-                    # A workload that has failed once is not tried again.
-                    if math.nan not in rates:
-                        rates.append(count / seconds if (seconds := attempt(broker, mode, topic, label, options)) else math.nan)
-            for mode, rates in runs.items():
-                rate = math.nan if math.nan in rates else statistics.median(rates[options.warm_ups :])
-                figures[f"{mode}, {label}, messages/s"] = rate
-        figures["peak, MiB"] = broker.memory("VmHWM")
-    return figures
+def compare(names: list[str], options: argparse.Namespace) -> dict[str, Figures]:
+    """The brokers take turns at each run, so that all of them meet the same noise."""
+    samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
+    for name in names * 8:
+        if name != "apache":
+            with scratch(options) as directory, running(name, directory, options.port) as broker:
+                samples[name]["start, ms"].append(broker.start_seconds * 1000)
+    with ExitStack() as stack:
+        brokers = {}
+        for index, name in enumerate(names):
+            broker = brokers[name] = stack.enter_context(running(name, stack.enter_context(scratch(options)), options.port + 4 * index))
+            time.sleep(2)
+            samples[name]["start, ms"].append(broker.start_seconds * 1000)
+            samples[name]["idle, MiB"] = [broker.memory()]
+            samples[name]["idle without mapped files, MiB"] = [broker.memory("RssAnon")]
+        for (label, (batching, count, _)), run, name in product(WORKLOADS.items(), range(-options.warm_ups, options.runs), names):
+            # Only a JVM needs warming up.
+            if run < 0 and name != "apache":
+                continue
+            brokers[name].load("subscribe", f"{batching}{run}", 0, batching, 0)
+            for mode in ("produce", "consume"):
+                seconds = attempt(brokers[name], mode, f"{batching}{run}", label, options)
+                samples[name][f"{mode}, {label}, messages/s"] += [count / seconds if seconds else math.nan] * (run >= 0)
+            # What a broker has left unsynced must not be written on the next one's time.
+            os.sync()
+        for name, broker in brokers.items():
+            samples[name]["peak, MiB"] = [broker.memory("VmHWM")]
+    return {
+        name: {row: math.nan if math.nan in values else statistics.median(values) for row, values in rows.items()}
+        for name, rows in samples.items()
+    }
 
 
 def scale(options: argparse.Namespace) -> Figures:
@@ -150,6 +163,17 @@ def scale(options: argparse.Namespace) -> Figures:
     return figures
 
 
+def disk_rate(options: argparse.Namespace) -> float:
+    """The most messages per second that the disk allows: their bytes alone, appended and synced 4 MiB at a time."""
+    block, rounds = os.urandom(4 << 20), 100
+    with scratch(options) as directory, open(directory / "plain", "wb", buffering=0) as file:
+        started = time.perf_counter()
+        for _ in range(rounds):
+            file.write(block)
+            os.fdatasync(file.fileno())
+        return len(block) * rounds / SIZE / (time.perf_counter() - started)
+
+
 def show(value: float) -> str:
     return "failed" if math.isnan(value) else f"{value:,.{0 if value >= 100 else 1}f}"
 
@@ -161,15 +185,17 @@ def main() -> None:
     parser.add_argument("--warm-ups", type=int, default=2)
     parser.add_argument("--driver", type=shlex.split, default=LOAD, help="another client with broker-load's arguments")
     parser.add_argument("--no-scale", action="store_true", help="leave out the backlog and the many topics")
-    parser.add_argument("--port", type=int, default=16650, help="Apache Pulsar takes the next three too")
+    parser.add_argument("--port", type=int, default=16650, help="the first of twelve")
     parser.add_argument("--directory", default=TARGET, help="where the data goes; it must be on a real disk")
     options = parser.parse_args()
     build = ["cargo", "build", "--quiet", "--release", "--target-dir", str(TARGET)]
-    subprocess.run([*build, "-p", "geminga-cli"], cwd=ROOT, check=True)
+    if not BINARY:
+        subprocess.run([*build, "-p", "geminga-cli"], cwd=ROOT, check=True)
     subprocess.run(build, cwd=HERE, check=True)
 
-    print(f"{os.cpu_count()} cores; load average before the run {os.getloadavg()[0]:.1f}\n", flush=True)
-    results = {name: compare(name, options) for name in options.brokers if name != "lite" or pulsar_lite()}
+    print(f"{os.cpu_count()} cores; load average before the run {os.getloadavg()[0]:.1f}")
+    print(f"The disk alone takes {show(disk_rate(options))} messages/s\n", flush=True)
+    results = compare([name for name in options.brokers if name != "lite" or pulsar_lite()], options)
     ratio = "geminga" in results and "apache" in results
     print("| | " + " | ".join([*results, *["geminga / apache"] * ratio]) + " |\n|---" + "|--:" * (len(results) + ratio) + "|")
     for row in next(iter(results.values())):

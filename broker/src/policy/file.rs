@@ -29,7 +29,7 @@ impl PolicyError {
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.path, self.line) {
-            (Some(path), Some(line)) => write!(f, "{}:{line}: on line {line}, {}", path.display(), self.message),
+            (Some(path), Some(line)) => write!(f, "{}:{line}: {}", path.display(), self.message),
             (Some(path), None) => write!(f, "{}: {}", path.display(), self.message),
             (None, line) => write!(f, "line {}: {}", line.unwrap_or(1), self.message),
         }
@@ -44,6 +44,10 @@ impl Policy {
         let path = path.as_ref();
         let in_file = |error| PolicyError { path: Some(path.into()), ..error };
         let text = read_text(path).map_err(|message| in_file(PolicyError { path: None, line: None, message }))?;
+        // A copy that failed must not turn a strict broker into an open one.
+        if text.trim_start_matches('\u{feff}').trim().is_empty() {
+            return Err(in_file(PolicyError { path: None, line: None, message: "the policy file is empty".into() }));
+        }
         let mut policy: Self = text.parse().map_err(in_file)?;
         for function in policy.functions.values_mut() {
             let beside = path.with_file_name("").join(&function.path);

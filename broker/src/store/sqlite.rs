@@ -20,7 +20,8 @@ pub(crate) struct SqliteStore {
     max_size: Option<u64>,
     /// Disk space that new messages leave free, so that the log can be checkpointed and acks and deletions written.
     reserve: u64,
-    /// Whether there was room after the last commit.
+    /// The disk's free space after the last commit, and whether that was room enough.
+    available: u64,
     room: bool,
     shrinking: bool,
     /// Whether the rollback journal stands in for the write-ahead log, and how many commits in a row suited the other.
@@ -42,6 +43,7 @@ impl SqliteStore {
             totals: BTreeMap::new(),
             max_size,
             reserve: 4 * log_size,
+            available: u64::MAX,
             room: false,
             shrinking: false,
             in_bulk: false,
@@ -100,9 +102,9 @@ impl SqliteStore {
     }
 
     fn measure_room(&mut self) {
-        let disk_has_room = fs4::available_space(&self.path).ok().is_none_or(|available| available > self.reserve);
+        self.available = fs4::available_space(&self.path).unwrap_or(u64::MAX);
         let under_limit = self.max_size.is_none_or(|limit| self.usage().is_ok_and(|(used, _)| used < limit));
-        let had_room = std::mem::replace(&mut self.room, disk_has_room && under_limit);
+        let had_room = std::mem::replace(&mut self.room, self.available > self.reserve && under_limit);
         if had_room && !self.room {
             tracing::error!(path = %self.path.display(), "the disk is full or the database at its limit; sends are refused");
         }
@@ -203,7 +205,13 @@ impl Store for SqliteStore {
             };
             segments.extend(entries.chunk_by(fits).map(|run| (*log, Segment::encode(run))));
         }
-        self.choose_journal(segments.iter().map(|(_, segment)| segment.blob.len()).sum());
+        let bytes: usize = segments.iter().map(|(_, segment)| segment.blob.len()).sum();
+        // On a very small disk one commit, written to the log and then to the file, could eat the whole reserve.
+        if bytes as u64 > self.reserve / 8 && 2 * bytes as u64 + self.reserve / 2 > self.available {
+            self.measure_room();
+            return Err(StoreError(format!("the disk has no room for {bytes} more bytes")));
+        }
+        self.choose_journal(bytes);
         if let Err(error) = self.write(commit, &segments) {
             // After a checkpoint the log is written from its start again, in space that it already has.
             _ = self.open.db.execute_batch("PRAGMA wal_checkpoint(RESTART)");

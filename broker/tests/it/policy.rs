@@ -53,3 +53,9 @@ fn an_unattended_subscription_expires_and_frees_its_backlog() {
     broker.advance_clock(Duration::from_secs(300));
     assert_eq!(["idle", "attended", "a/b/unlisted"].map(left), [(0, 0), (1, 1), (1, 1)]);
 }
+
+#[test]
+fn an_empty_file_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(Policy::from_file(&file).unwrap_err().to_string().ends_with("is empty"));
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use geminga_proto::internal::command::Command;
@@ -51,7 +52,10 @@ fn survive(kills: u32) {
         let traffic =
             Traffic { size: if random >> 62 == 3 { 80_000 } else { 2000 }, ..Traffic::open(&broker.url, &promises) };
         std::thread::scope(|scope| {
-            scope.spawn(|| traffic.run(&mut promises));
+            let (flowing, wait) = mpsc::channel();
+            scope.spawn(|| traffic.run(&mut promises, flowing));
+            // However busy the machine is, sends and acks are both in flight when the kill comes.
+            _ = wait.recv();
             std::thread::sleep(Duration::from_micros((random >> 33) % 100_000));
             drop(broker);
         });
@@ -113,7 +117,7 @@ impl Traffic {
     }
 
     /// Goes on until the connection ends.
-    fn run(mut self, promises: &mut Promises) {
+    fn run(mut self, promises: &mut Promises, flowing: mpsc::Sender<()>) {
         let mut output = wire::frame(pb::CommandFlow { consumer_id: self.consumer, message_permits: 1 << 30 });
         (0..64).for_each(|_| output.extend(self.next_send()));
         loop {
@@ -138,6 +142,7 @@ impl Traffic {
                 }
                 Some((Command::AckResponse(response), _)) if response.error.is_none() => {
                     promises.acked.insert(response.request_id());
+                    _ = flowing.send(());
                 }
                 Some((other, _)) => panic!("{other:?}"),
             }
