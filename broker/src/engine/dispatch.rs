@@ -19,8 +19,39 @@ use crate::store::{LogId, Store, StoreError, TxnId};
 impl Engine {
     pub(super) fn wake_topic(&mut self, id: LogId) {
         let Some(topic) = self.topics.get(&id) else { return };
-        let served = topic.subscriptions.iter().filter(|(name, sub)| !sub.consumers.is_empty() || name.starts_with(functions::PREFIX));
+        let served = topic
+            .subscriptions
+            .iter()
+            .filter(|(name, sub)| !sub.consumers.is_empty() || name.starts_with(functions::PREFIX));
         self.runnable.extend(served.map(|(name, _)| (id, name.clone())));
+    }
+
+    pub(crate) fn dispatch(&mut self) {
+        self.update_watchers();
+        for (id, name) in std::mem::take(&mut self.runnable) {
+            let outcome =
+                if name.starts_with(functions::PREFIX) { self.feed_function(id, &name) } else { self.serve(id, &name) };
+            if let Err(error) = outcome {
+                tracing::error!(%error, subscription = &*name, "cannot read the backlog");
+                self.timers.set_tick(self.now.steady + 1000, Tick::Dispatch(id, name));
+            }
+        }
+        self.schedule_lazy_commit();
+    }
+
+    fn serve(&mut self, id: LogId, name: &Arc<str>) -> Result<(), StoreError> {
+        let terminated = self.topics.get(&id).is_some_and(|topic| topic.terminated);
+        let Some(mut round) = self.round(id, name) else { return Ok(()) };
+        let first_delayed = round.sub.shared.delayed.first().map(|&(at, ..)| at);
+        let outcome = if round.sub.kind.is_shared() { round.serve_shared() } else { round.serve_active() };
+        if terminated && round.sub.cursor.backlog(round.log.end) == 0 {
+            round.announce_end();
+        }
+        let (unfinished, acked) = (round.steps == 0, round.acked);
+        let next_delayed = round.sub.shared.delayed.first().map(|&(at, ..)| at);
+        if next_delayed != first_delayed {
+            if let Some(at) = first_delayed {
+                self.timers.cancel_alarm(at, Alarm::Delayed(id, name.clone()));
             }
             if let Some(at) = next_delayed {
                 self.timers.set_alarm(at, Alarm::Delayed(id, name.clone()));
