@@ -112,6 +112,13 @@ impl Outlet {
     }
 }
 
+/// The error for a send that was not accepted. If it belongs to a transaction, that can no longer commit.
+#[cold]
+pub(crate) fn never_sent(driver: &Arc<Driver>, error: Error, message: &Outgoing<'_>) -> SendError {
+    driver.with(|state, clock| state.core.send_failed(clock, message, &error));
+    SendError::never_sent(error, message)
+}
+
 /// One send's wait for room.
 struct Sender<'a> {
     driver: &'a Arc<Driver>,

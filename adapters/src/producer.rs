@@ -6,7 +6,7 @@ use std::sync::Arc;
 use geminga_core::{Handle, NotAccepted, ProducerId, ProducerRef};
 
 use crate::driver::Driver;
-use crate::outlet::Outlet;
+use crate::outlet::{Outlet, never_sent};
 use crate::{Client, Error, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, Status, TopicName};
 
 /// Sends to one topic, with all its partitions. Clones share it, and can send from any task.
@@ -51,7 +51,7 @@ impl Producer {
             .outlet
             .enqueue(self.driver(), self.0.id, &message)
             .await
-            .map_err(|error| SendError::never_sent(error, &message))
+            .map_err(|error| never_sent(self.driver(), error, &message))
     }
 
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
@@ -74,7 +74,7 @@ impl Producer {
         for (receipt, message) in accepted.into_iter().zip(messages) {
             outcomes.push(match receipt {
                 Ok(receipt) => receipt.await,
-                Err(error) => Err(SendError::never_sent(error, message)),
+                Err(error) => Err(never_sent(self.driver(), error, message)),
             });
         }
         outcomes

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use geminga_core::{Handle, OperationId, ProducerSetId};
 
 use crate::driver::{Core, Driver};
-use crate::outlet::Outlet;
+use crate::outlet::{Outlet, never_sent};
 use crate::{Client, Error, ErrorKind, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, TopicName};
 
 /// A producer that takes the topic with each send, from [`Client::producer_set`]. Clones share it.
@@ -36,7 +36,7 @@ impl ProducerSet {
     /// Waits for the topic's producer to be open and to have room, and gives the receipt to await or drop.
     pub async fn enqueue<'a>(&self, topic: &str, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
         let message = message.into();
-        self.accept(topic, &message).await.map_err(|error| SendError::never_sent(error, &message))
+        self.accept(topic, &message).await.map_err(|error| never_sent(self.0.client.driver(), error, &message))
     }
 
     /// Flushes every producer that is open.

@@ -1,6 +1,7 @@
 //! The `geminga` command.
 
 mod broker;
+mod conform;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,7 @@ struct Cli {
 enum Command {
     /// Run a small Pulsar-compatible broker
     Broker(Box<broker::Args>),
+    Conform(Box<conform::Args>),
     CheckClient(Box<geminga_check::CheckClient>),
     CheckBroker(Box<geminga_check::CheckBroker>),
 }
@@ -25,6 +27,7 @@ enum Command {
 fn main() -> ExitCode {
     match Cli::parse_from(broker::with_two_dashes(std::env::args_os())).command {
         Command::Broker(args) => broker::run(*args),
+        Command::Conform(args) => conform::run(*args),
         Command::CheckClient(check) => check.run(),
         Command::CheckBroker(check) => check.run(),
     }

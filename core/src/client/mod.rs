@@ -22,7 +22,7 @@ use crate::query::{Progress, Query};
 use crate::signal::{Reply, Signal, Target};
 use crate::transaction::{Coordinators, Transaction};
 use crate::{
-    ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, ErrorKind, Event, Handle, OperationId, Output,
+    ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, ErrorKind, Event, Handle, OperationId, Outgoing, Output,
     ProducerId, ProducerOptions, ProducerSetId, ReaderOptions, Request, Status, TopicDomains, TransactionId,
 };
 
@@ -310,6 +310,12 @@ impl Client {
     #[doc(hidden)]
     pub fn next_deadline(&self) -> Option<Instant> {
         self.shared.timers.next()?.to_instant(self.shared.origin)
+    }
+
+    /// Tells of a send that failed before it reached a producer, so that its transaction cannot commit.
+    #[doc(hidden)]
+    pub fn send_failed(&mut self, clock: &impl Clock, message: &Outgoing<'_>, error: &Error) {
+        self.run(clock, |cx, _| cx.send_failed(message, error));
     }
 
     /// Changes whenever the earliest timer may have moved earlier, so that a driver need not ask after every call.

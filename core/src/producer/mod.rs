@@ -148,16 +148,22 @@ impl Producer {
     ) -> Result<Ticket, NotAccepted> {
         let result = match &self.phase {
             Phase::Open if self.common.options.max_pending.is_none_or(|limit| self.common.pending < limit) => {
-                let slot = self.route(message, routed)?;
-                let (partition, common) = self.partition(slot);
-                partition.accept(cx, common, message)
+                match self.route(message, routed) {
+                    Ok(slot) => {
+                        let (partition, common) = self.partition(slot);
+                        partition.accept(cx, common, message)
+                    }
+                    Err(error) => Err(error.into()),
+                }
             }
             Phase::Open | Phase::Opening => Err(NotAccepted::ProducerFull),
             Phase::Failed(error) => Err(error.clone().into()),
             Phase::Closing(_) | Phase::Gone => Err(Error::closed("producer").into()),
         };
-        if let Err(full @ (NotAccepted::ProducerFull | NotAccepted::BudgetFull)) = &result {
-            self.turned_away(cx, matches!(full, NotAccepted::BudgetFull));
+        match &result {
+            Ok(_) => {}
+            Err(NotAccepted::Failed(error)) => cx.send_failed(message, error),
+            Err(full) => self.turned_away(cx, matches!(full, NotAccepted::BudgetFull)),
         }
         result
     }

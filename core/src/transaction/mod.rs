@@ -16,7 +16,7 @@ use crate::ids::CallId;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;
-use crate::{Error, ErrorKind, OperationId, TransactionId};
+use crate::{Error, ErrorKind, OperationId, Outgoing, TransactionId};
 
 pub(crate) struct Transaction {
     id: TransactionId,
@@ -114,6 +114,18 @@ impl Shared {
         }
         if idle {
             self.signal(Target::Transaction(id), Signal::Wake);
+        }
+    }
+
+    /// A transaction must not commit without a message that was meant for it, even one that was never accepted.
+    #[cold]
+    pub(crate) fn send_failed(&mut self, message: &Outgoing<'_>, error: &Error) {
+        let id = message.envelope.as_ref().and_then(|envelope| envelope.transaction);
+        if let Some(transaction) =
+            id.filter(|&id| self.check_transaction(id).is_ok()).and_then(|id| self.transactions.get_mut(&id))
+        {
+            transaction.doom = Some(error.clone());
+            self.signals.extend(transaction.participants.iter().map(|&who| (who, Signal::Wake)));
         }
     }
 

@@ -1,0 +1,243 @@
+//! What each verb does.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use geminga::{
+    Backoff, Batching, Chunking, Compression, ConsumerOptions, DeadLetter, Error, ErrorCode, ErrorKind,
+    InitialPosition, KeyHash, Message, Outgoing, ProducerOptions, ReaderOptions, Routing, StartAt, SubscriptionType,
+    TopicName,
+};
+
+use super::Failure;
+use super::args::{Acking, Args, Codec, Consume, Ending, Fetch, Hash, Inclusion, Kind, Produce, ProduceKeyed, Wait};
+use super::security::Security;
+use super::session::{Session, Settle};
+use super::text::{self, say};
+
+pub(super) fn capabilities(args: &Args) -> Result<(), Failure> {
+    let features = [FEATURES, Security::features(args.runtime)].concat().join(",");
+    Ok(say(format_args!("name=geminga\nroles=producer,consumer\nfeatures={features}"))?)
+}
+
+pub(super) fn metadata(session: &mut dyn Session, topic: &str) -> Result<(), Failure> {
+    let partitions = session.partitions(topic)?;
+    session.open_reader(ReaderOptions::new(topic).start(StartAt::Latest).start_paused(true))?;
+    let mut last_ids = session.last_ids()?;
+    last_ids.sort_by_key(|(topic, _)| topic.partition_index());
+    say(format_args!("partitions={partitions}"))?;
+    for (topic, last) in last_ids {
+        say(format_args!(
+            "partition={} {}",
+            text::index(topic.partition_index().filter(|_| partitions > 0)),
+            text::last_id(last)
+        ))?;
+    }
+    Ok(session.close()?)
+}
+
+pub(super) fn produce(session: &mut dyn Session, args: &Args, produce: &Produce) -> Result<(), Failure> {
+    let options = produce_options(args, produce)?;
+    let records = records(&produce.records)?;
+    session.open_producer(options)?;
+    if produce.txn.is_some() {
+        session.begin(TRANSACTION_TIMEOUT)?;
+    }
+    let mut accepted = Ok(());
+    for record in records {
+        let message = produce.key.iter().fold(Outgoing::new(record), Outgoing::key);
+        accepted = session
+            .enqueue(produce.property.iter().fold(message, |message, (name, value)| message.property(name, value)));
+        if accepted.is_err() {
+            break;
+        }
+    }
+    if produce.ack == Wait::None && produce.txn.is_none() {
+        session.flush_written()?;
+        // A socket that is closed with unread input is reset, which can discard what the broker has not read yet.
+        session.linger(Duration::from_millis(200));
+        return Ok(accepted?);
+    }
+    for sent in session.receipts() {
+        let sent = sent?;
+        if produce.ack == Wait::Receipt {
+            say(format_args!("id={}", text::sent_id(sent)))?;
+        }
+    }
+    accepted?;
+    finish(session, produce.txn)
+}
+
+pub(super) fn produce_keyed(session: &mut dyn Session, args: &Args, keyed: &ProduceKeyed) -> Result<(), Failure> {
+    let record = text::unhex(&keyed.record)?;
+    let hash = if keyed.hash == Some(Hash::Murmur3) { KeyHash::Murmur3 } else { KeyHash::JavaString };
+    session.open_producer(producer_options(args, &keyed.topic).key_hash(hash))?;
+    session.enqueue(Outgoing::new(record).key(&keyed.key))?;
+    for sent in session.receipts() {
+        let sent = sent?;
+        say(format_args!("partition={}\nid={}", text::index(sent.partition()), text::sent_id(sent)))?;
+    }
+    finish(session, None)
+}
+
+pub(super) fn fetch(session: &mut dyn Session, args: &Args, fetch: &Fetch) -> Result<(), Failure> {
+    let mut topic = TopicName::parse(&fetch.topic)?;
+    if let Some(index) = fetch.partition.0 {
+        if index >= session.partitions(&fetch.topic)? {
+            return Err(Error::new(ErrorKind::Refused(ErrorCode::TopicNotFound), "there is no such partition").into());
+        }
+        topic = topic.partition(index);
+    }
+    let start = if fetch.start == Inclusion::Inclusive { StartAt::Id(fetch.from) } else { StartAt::After(fetch.from) };
+    session.open_reader(args.security.reader(ReaderOptions::new(topic.as_str()).start(start)))?;
+    let mut ends = HashMap::new();
+    for (topic, last) in session.last_ids()? {
+        say(format_args!("highWatermark={}", text::last_id(last)))?;
+        ends.extend(last.map(|last| (topic, (last.ledger(), last.entry()))));
+    }
+    let mut left = fetch.max_bytes;
+    while !ends.is_empty() && session.has_available()? {
+        let Some(message) = readable(session.receive(Duration::ZERO))?.flatten() else { continue };
+        if ends.get(message.topic()).is_none_or(|&end| (message.id().ledger(), message.id().entry()) > end) {
+            ends.remove(message.topic());
+            continue;
+        }
+        let Some(rest) = left.checked_sub(message.payload().len() as u64) else {
+            say(format_args!("truncatedRecordBytes={}", message.payload().len()))?;
+            break;
+        };
+        left = rest;
+        text::say_message(&message)?;
+    }
+    finish(session, None)
+}
+
+pub(super) fn consume(session: &mut dyn Session, args: &Args, consume: &Consume) -> Result<(), Failure> {
+    session.open_consumer(args.security.consumer(consume_options(consume)?))?;
+    if consume.txn.is_some() {
+        session.begin(TRANSACTION_TIMEOUT)?;
+    }
+    say(format_args!("subscribed=true"))?;
+    let (mut taken, mut last) = (0, None);
+    while taken < consume.count {
+        let message = match readable(session.receive(consume.idle))? {
+            Some(Some(message)) => message,
+            Some(None) => break,
+            None => continue,
+        };
+        text::say_message(&message)?;
+        match &consume.ack {
+            Acking::All => session.settle(message.id(), Settle::Ack)?,
+            Acking::Places(places) if places.contains(&taken) => session.settle(message.id(), Settle::Ack)?,
+            Acking::Nack => session.settle(message.id(), Settle::Nack)?,
+            _ => {}
+        }
+        (taken, last) = (taken + 1, Some(message.id()));
+    }
+    if let Some(last) = last.filter(|_| consume.ack == Acking::Cumulative) {
+        session.settle(last, Settle::Cumulative)?;
+    }
+    finish(session, consume.txn)
+}
+
+/// Names a message that cannot be read, and gives `None` for it. The end of a topic is like no message.
+fn readable(received: Result<Option<Message>, Error>) -> Result<Option<Option<Message>>, Error> {
+    match received {
+        Err(error) if error.unreadable().is_some() => {
+            eprintln!("geminga conform: {error}");
+            Ok(None)
+        }
+        Err(error) if error.kind() == ErrorKind::EndOfTopic => Ok(Some(None)),
+        received => received.map(Some),
+    }
+}
+
+fn finish(session: &mut dyn Session, transaction: Option<Ending>) -> Result<(), Failure> {
+    transaction.map_or(Ok(()), |ending| session.end(ending == Ending::Commit))?;
+    Ok(session.close()?)
+}
+
+fn records(list: &str) -> Result<Vec<Vec<u8>>, Failure> {
+    let input = if list == "-" { Some(std::io::read_to_string(std::io::stdin())?) } else { None };
+    let items: Vec<_> =
+        input.as_deref().map_or_else(|| list.split(',').collect(), |input| text::lines(input).collect());
+    items
+        .into_iter()
+        .zip(1..)
+        .map(|(item, number)| text::unhex(item).map_err(|error| format!("record {number}: {error}").into()))
+        .collect()
+}
+
+fn producer_options(args: &Args, topic: &str) -> ProducerOptions {
+    args.security.producer(args.timeout.into_iter().fold(ProducerOptions::new(topic), ProducerOptions::send_timeout))
+}
+
+fn produce_options(args: &Args, produce: &Produce) -> Result<ProducerOptions, Failure> {
+    let options = producer_options(args, &produce.topic).compression(match produce.compression {
+        None | Some(Codec::None) => Compression::None,
+        Some(Codec::Lz4) => Compression::Lz4,
+        Some(Codec::Zlib) => Compression::Zlib,
+        Some(Codec::Zstd) => Compression::Zstd,
+        Some(Codec::Snappy) => Compression::Snappy,
+    });
+    let options = produce.partition.0.map(Routing::Partition).into_iter().fold(options, ProducerOptions::routing);
+    Ok(match (produce.batch, produce.chunk) {
+        (Some(1..), Some(_)) => return Err("--chunk implies --batch 0".into()),
+        (_, Some(size)) => options.batching(None).chunking(Chunking::AtSize(size)),
+        (Some(0), None) => options.batching(None),
+        // All records are at hand and a flush follows them, so waiting costs nothing and fills the batches.
+        (Some(count), None) => {
+            options.batching(Batching::default().max_messages(count).linger(true).max_delay(Duration::from_millis(250)))
+        }
+        (None, None) => options,
+    })
+}
+
+fn consume_options(consume: &Consume) -> Result<ConsumerOptions, Failure> {
+    if consume.ack == Acking::Cumulative && matches!(consume.kind, Kind::Shared | Kind::KeyShared) {
+        return Err("--ack cumulative does not work on a shared subscription".into());
+    }
+    let options = match consume.pattern {
+        true => ConsumerOptions::pattern(&consume.topic, &consume.subscription),
+        false => ConsumerOptions::topics(consume.topic.split(','), &consume.subscription),
+    };
+    let options = options.initial_position(InitialPosition::Earliest).subscription_type(match consume.kind {
+        Kind::Exclusive => SubscriptionType::Exclusive,
+        Kind::Shared => SubscriptionType::Shared,
+        Kind::Failover => SubscriptionType::Failover,
+        Kind::KeyShared => SubscriptionType::KeyShared,
+    });
+    let options = consume.queue.into_iter().fold(options, ConsumerOptions::queue_size);
+    let options = consume.batch_index_ack.into_iter().fold(options, ConsumerOptions::batch_index_acks);
+    let options = consume
+        .nack_delay
+        .map(|delay| Backoff::fixed(Duration::from_millis(delay)))
+        .into_iter()
+        .fold(options, ConsumerOptions::nack_delay);
+    let policy = consume
+        .dead_letter
+        .map(|count| DeadLetter::after_attempts(count.saturating_add(1)).dangerously_store_plain_text());
+    Ok(policy.into_iter().fold(options, ConsumerOptions::dead_letter))
+}
+
+const FEATURES: &[&str] = &[
+    "runtime",
+    "timeout",
+    "compression",
+    "batch",
+    "chunk",
+    "key",
+    "property",
+    "hash",
+    "txn",
+    "start",
+    "type",
+    "pattern",
+    "queue",
+    "ack",
+    "batch-index-ack",
+    "nack-delay",
+    "dead-letter",
+    "idle",
+];
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,0 +1,33 @@
+//! The client on real brokers.
+
+mod acking;
+mod closing;
+mod interop;
+mod producing;
+mod reading;
+mod recovery;
+mod redelivery;
+mod stress;
+mod topics;
+mod transactions;
+
+use std::time::Duration;
+
+/// The numbers as text.
+fn numbers(range: impl IntoIterator<Item = usize>) -> Vec<String> {
+    range.into_iter().map(|number| number.to_string()).collect()
+}
+
+/// Bytes that no codec shrinks by more than half.
+fn noise(len: usize) -> Vec<u8> {
+    let mut state = len as u64 | 1;
+    let next = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 58) as u8
+    };
+    std::iter::repeat_with(next).take(len).collect()
+}
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
