@@ -35,6 +35,8 @@ mod status;
 mod sync;
 mod table_view;
 mod transaction;
+#[cfg(test)]
+mod wakeups;
 
 pub use bytes::Bytes;
 pub use geminga_core::{

@@ -198,6 +198,8 @@ async fn access_modes(lab: Lab) {
     };
     let second = futures_lite::future::zip(open(&impatient, AccessMode::WaitForExclusive), release).await.0.unwrap();
     second.send("second").await.unwrap();
+    second.close().await.unwrap();
+    let second = open(&lab.client(), AccessMode::Exclusive).await.unwrap();
     let third = open(&client, AccessMode::ExclusiveWithFencing).await.unwrap();
     assert_eq!(second.send("fenced").await.unwrap_err().error().code(), Some(ErrorCode::ProducerFenced));
     assert_eq!(second.status().state(), State::Failed);

@@ -25,6 +25,8 @@ pub(super) struct Held {
     pub(super) is_batch: bool,
     /// Whether the ack group already lists it as partly acknowledged.
     pub(super) listed: bool,
+    /// Whether a member was acknowledged outside a transaction.
+    pub(super) has_plain_acks: bool,
     /// Copies that are on their way because we asked. In those, messages that are being worked on are passed over.
     expected: u32,
     /// The broker's redelivery count as it would be if only we had asked.
@@ -67,6 +69,7 @@ impl HeldEntries {
             withheld: 0,
             is_batch: batch.is_some(),
             listed: false,
+            has_plain_acks: false,
             expected: 0,
             accounted: redelivery_count,
             base: redelivery_count,

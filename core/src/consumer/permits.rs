@@ -39,6 +39,11 @@ impl Permits {
         }
     }
 
+    /// A non-persistent topic drops what it has no permit for, so there a cautious start would lose messages.
+    pub(super) fn without_slow_start(self) -> Self {
+        Self { spent: u32::MAX, size: ASSUMED_SIZE, ..self }
+    }
+
     /// Books a frame at what the broker charged for it.
     #[inline]
     pub(super) fn charge(&mut self, budget: &mut ReceiveBudget, permits: u32, bytes: usize) {
@@ -125,6 +130,8 @@ impl Permits {
 fn whole(count: usize) -> i64 {
     count.min(i32::MAX as usize) as i64
 }
+
+const ASSUMED_SIZE: usize = 1024;
 
 #[cfg(test)]
 mod tests {

@@ -436,13 +436,14 @@ impl Producer {
 
     pub(crate) fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
         tracing::warn!(topic = %self.topic(), %error, "producer failed");
+        // The outcome goes ahead of the room event, or a sender would find the producer gone without knowing why.
+        if self.is_opening() {
+            self.common.opened(cx, Err(error.clone()));
+        }
         self.stop(cx, &error);
         self.common.state_changed(cx);
         match &mut self.phase {
-            Phase::Opening => {
-                self.phase = Phase::Gone;
-                self.common.opened(cx, Err(error));
-            }
+            Phase::Opening => self.phase = Phase::Gone,
             Phase::Open => self.phase = Phase::Failed(error),
             Phase::Closing(closing) => closing.detaching = Some(0),
             Phase::Failed(_) | Phase::Gone => {}

@@ -147,6 +147,8 @@ impl Source {
             self.release(id, cumulative);
             self.in_transactions.push(InTransaction { transaction, operation, id, cumulative, failed: false });
         }
+        // A batch that is named whole also works on a broker without batch-index acks.
+        acks.iter_mut().filter(|ack| ack.set.iter().all(|&word| word == 0)).for_each(|ack| ack.set.clear());
         match cumulative {
             true => self.ask_acks(cx, common, operation, acks.pop(), &[], Some(transaction)),
             false => self.ask_acks(cx, common, operation, None, &acks, Some(transaction)),
@@ -175,16 +177,34 @@ impl Source {
     ) {
         let mut again = Vec::new();
         for ack in self.in_transactions.extract_if(.., |ack| ack.transaction == transaction).collect::<Vec<_>>() {
-            let held = self.held.entries.contains_key(&position_of(ack.id));
             match (committed, ack.cumulative) {
-                // Without batch-index acks on the broker, only the plain ack of a finished batch removes it.
-                (true, false) if held => self.ack(cx, common, ack.id, false),
-                (true, true) => self.ack_cumulative(cx, common, ack.id, false),
+                (true, false) => self.committed(cx, common, ack.id),
+                (true, true) => {
+                    common.confirming = true;
+                    let earlier = std::mem::take(&mut self.acks);
+                    self.ack_cumulative(cx, common, ack.id, false);
+                    (self.acks, common.confirming) = (earlier, false);
+                }
                 (false, cumulative) if cumulative || ack.failed => again.push(position_of(ack.id)),
                 _ => {}
             }
         }
         self.redeliver(cx, common, again);
+    }
+
+    /// The broker has the ack already. It needs another only for members whose plain acks it has not heard of.
+    fn committed(&mut self, cx: &mut Cx<'_>, common: &Common, id: MessageId) {
+        let position = position_of(id);
+        let Some(held) = self.held.entries.get_mut(&position) else { return };
+        id.batch_index()
+            .map_or(0..held.size(), |index| index..index + 1)
+            .for_each(|index| held.set(index, Member::Acked));
+        if held.is_acked() && held.has_plain_acks {
+            self.entry_acked(cx, common, position);
+        } else if held.is_acked() {
+            self.held.entries.remove(&position);
+            self.chunks.settle(position);
+        }
     }
 
     fn ask_acks(

@@ -105,6 +105,8 @@ impl Source {
         let role = if origin == Origin::Matched { Role::MatchedConsumer } else { Role::Consumer };
         let has_cursor = !options.durable && topic.is_persistent();
         let (step, cursor) = seek::first_step(if has_cursor { start } else { Start::At(Place::START) });
+        let permits = Permits::new(options.intake.queue_size, options.intake.auto_scale_queue);
+        let permits = if topic.is_persistent() { permits } else { permits.without_slow_start() };
         cx.receive_budget.sources += 1;
         Self {
             id,
@@ -123,7 +125,7 @@ impl Source {
             arrived: None,
             end: None,
             epoch: 0,
-            permits: Permits::new(options.intake.queue_size, options.intake.auto_scale_queue),
+            permits,
             queue: VecDeque::new(),
             current: None,
             reports: VecDeque::new(),

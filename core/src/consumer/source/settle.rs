@@ -56,6 +56,7 @@ impl Source {
         match (self.held.entries.get_mut(&position).filter(|held| describes(id, held)), id.batch_index()) {
             (Some(held), Some(index)) => {
                 held.set(index, Member::Acked);
+                held.has_plain_acks = true;
                 if held.is_acked() {
                     self.entry_acked(cx, common, position);
                 } else if (tell || common.options.batch_index_acks) && !std::mem::replace(&mut held.listed, true) {
@@ -88,6 +89,7 @@ impl Source {
             (through, self.held.entries.get_mut(&position).filter(|held| describes(id, held)))
         {
             (0..=index).for_each(|member| held.set(member, Member::Acked));
+            held.has_plain_acks = true;
             through = if held.is_acked() && !held.has_withheld() { Through::All } else { through };
         }
         let whole = if through == Through::All { position } else { previous(position) };

@@ -1,0 +1,124 @@
+//! Pipelining, batch timers, and answers that come out of order.
+
+use std::time::Duration;
+
+use geminga_core::*;
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::pb;
+
+use crate::script::*;
+
+fn refuse(script: &mut Script, sequence_id: u64, code: ErrorCode) {
+    let (link, producer_id) = script.attached();
+    script.tell(link, pb::CommandSendError { producer_id, sequence_id, error: code.to_wire(), message: "no".into() });
+    script.run();
+}
+
+fn sent(script: &Script) -> Vec<(u64, i32)> {
+    script
+        .all("SEND")
+        .iter()
+        .filter_map(|heard| {
+            if let Command::Send(send) = &heard.command { Some((send.sequence_id, send.num_messages())) } else { None }
+        })
+        .collect()
+}
+
+fn three_in_flight() -> (Script, [Ticket; 3]) {
+    let mut script = Script::new(URL);
+    let producer = script.producer(ProducerOptions::new("t").batching(None));
+    let tickets = ["a", "b", "c"].map(|payload| script.send(producer, payload));
+    script.run();
+    (script, tickets)
+}
+
+#[test]
+fn a_thousand_sends_leave_before_the_first_receipt() {
+    let mut script = Script::new(URL);
+    let producer = script.producer(ProducerOptions::new("t").batching(None));
+    (0..1000).for_each(|_| _ = script.send(producer, "x"));
+    script.run();
+    assert!(sent(&script).into_iter().eq((0..1000).map(|id| (id, 1))));
+}
+
+#[test]
+fn a_batch_leaves_by_count_bytes_or_time_and_at_once_on_an_idle_link() {
+    let mut script = Script::new(URL);
+    let producer =
+        script.producer(ProducerOptions::new("t").batching(Batching::default().max_messages(3).max_bytes(1000)));
+    let mut send = |sizes: &[usize]| {
+        sizes.iter().for_each(|&size| _ = script.send(producer, vec![0; size]));
+        script.run();
+        sent(&script).len()
+    };
+    assert_eq!(
+        [send(&[1, 1]), send(&[1, 1]), send(&[1]), send(&[600, 600]), send(&[5000]), send(&[1])],
+        [1, 1, 2, 3, 5, 5]
+    );
+    script.pass(Duration::from_millis(1));
+    assert_eq!(sent(&script), [(0, 2), (2, 3), (5, 1), (6, 1), (7, 1), (8, 1)]);
+}
+
+#[test]
+fn a_refusal_that_overtakes_a_receipt_fails_only_its_own_send() {
+    let (mut script, [a, b, c]) = three_in_flight();
+    refuse(&mut script, 1, ErrorCode::ChecksumError);
+    script.receipt(0, 0);
+    script.receipt(2, 1);
+    script.pass(seconds(1));
+    let failure = script.outcome(b).unwrap().unwrap_err();
+    assert_eq!((failure.fate(), failure.error().code()), (Fate::Refused, Some(ErrorCode::ChecksumError)));
+    assert!(script.outcome(a).unwrap().is_ok() && script.outcome(c).unwrap().is_ok());
+    assert_eq!(sent(&script).len(), 3, "sent again, it would be dropped as a duplicate");
+}
+
+#[test]
+fn refused_sends_go_again_in_order_if_nothing_later_was_stored() {
+    let (mut script, [_, b, _]) = three_in_flight();
+    script.receipt(0, 0);
+    refuse(&mut script, 1, ErrorCode::PersistenceError);
+    refuse(&mut script, 2, ErrorCode::PersistenceError);
+    assert_eq!(sent(&script), [0, 1, 2, 1, 2].map(|id| (id, 1)));
+    script.receipt(1, 1);
+    assert!(script.outcome(b).unwrap().is_ok());
+}
+
+#[test]
+fn a_refused_send_is_not_repeated_behind_one_of_unknown_fate() {
+    let (mut script, [_, b, _]) = three_in_flight();
+    refuse(&mut script, 1, ErrorCode::ChecksumError);
+    script.client.handle_closed(&script.clock, script.attached().0, std::io::Error::other("cut"));
+    script.run();
+    assert_eq!(
+        (script.outcome(b).unwrap().unwrap_err().fate(), &sent(&script)[3..]),
+        (Fate::Refused, &[(0, 1), (2, 1)][..])
+    );
+}
+
+#[test]
+fn pending_sends_are_checked_against_a_lower_limit_after_a_reconnect() {
+    let mut script = Script::new(URL);
+    let producer = script.producer("t");
+    let large = script.send(producer, vec![0; 200_000]);
+    script.run();
+    let connected = pb::CommandConnected { max_message_size: Some(100_000), ..Default::default() };
+    script.answer =
+        Box::new(move |heard| matches!(heard.command, Command::Connect(_)).then(|| vec![connected.clone().into()]));
+    script.client.handle_closed(&script.clock, script.attached().0, std::io::Error::other("cut"));
+    script.run();
+    let failure = script.outcome(large).unwrap().unwrap_err();
+    assert_eq!((failure.error().kind(), failure.fate(), sent(&script).len()), (ErrorKind::TooLarge, Fate::Unknown, 1));
+}
+
+#[test]
+fn written_does_not_wait_for_a_receipt() {
+    let mut script = Script::new(URL);
+    let producer = script.producer("t");
+    script.send(producer, "x");
+    script.client.producer(producer).unwrap().flush_written(&script.clock);
+    for stalled in [true, false] {
+        script.stalled = stalled;
+        script.run();
+        assert_eq!(script.events.iter().any(|event| matches!(event, Event::Done(_))), !stalled);
+    }
+}
