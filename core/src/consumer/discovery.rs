@@ -125,13 +125,7 @@ impl Discovery {
         let Some(mut search) = self.search.take() else { return };
         search.listing.iter_mut().for_each(|query| query.stop(cx));
         cx.timers.cancel(&mut search.timer);
-        if let Some(Binding { link, wire }) = search.unwatch(cx) {
-            let deadline = cx.operation_deadline();
-            cx.call(link, Target::Nobody, deadline, |request_id| pb::CommandWatchTopicListClose {
-                request_id,
-                watcher_id: wire.0,
-            });
-        }
+        search.close_watcher(cx);
     }
 }
 
@@ -150,7 +144,9 @@ impl Search {
             // A topic may have come between the listing and the watch. After a refusal, polling alone must do.
             (Signal::Reply(call, reply), Some((_, own))) if call == own => match reply {
                 Ok(_) => self.list(cx),
-                Err(_) => drop(self.unwatch(cx)),
+                Err(error) if error.code().is_some() => drop(self.unwatch(cx)),
+                // After a timeout the broker may still start it.
+                Err(_) => self.close_watcher(cx),
             },
             (Signal::Detached { wire, .. }, Some((own, _))) if wire == own.wire => {
                 self.unwatch(cx);
@@ -208,6 +204,16 @@ impl Search {
             topics_hash: None,
         };
         self.watcher = Some((Binding { link, wire }, cx.call(link, self.target, deadline, watch)));
+    }
+
+    fn close_watcher(&mut self, cx: &mut Cx<'_>) {
+        if let Some(Binding { link, wire }) = self.unwatch(cx) {
+            let deadline = cx.operation_deadline();
+            cx.call(link, Target::Nobody, deadline, |request_id| pb::CommandWatchTopicListClose {
+                request_id,
+                watcher_id: wire.0,
+            });
+        }
     }
 
     fn unwatch(&mut self, cx: &mut Cx<'_>) -> Option<Binding> {

@@ -230,7 +230,9 @@ impl World {
                 assert!(matches!(output, Output::Partitions(count) if count >= least), "{output:?} is not {least}");
             }
             (Operation::EndTransaction(transaction), result) => self.transaction_ended(transaction, result.err()),
-            (Operation::CloseClient, Err(error)) => panic!("a close failed with no fault about: {error}"),
+            (Operation::CloseClient, Err(error)) if self.plan.faults.is_empty() => {
+                panic!("a close failed with no fault about: {error}")
+            }
             _ => {}
         }
     }

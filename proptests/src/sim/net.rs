@@ -277,6 +277,13 @@ impl World {
     fn tell_broker(&mut self, wire: usize) {
         self.wires[wire].greeted = true;
         if let Some(conn) = self.wires[wire].conn.take() {
+            // The model must know of refusals that nobody will read.
+            self.advance_brokers();
+            let unread = self.cluster.take_output(conn, usize::MAX);
+            let mut unread = &unread[..];
+            while let Some(frame) = split_frame(&mut unread) {
+                self.broker_said(wire, frame);
+            }
             self.cluster.disconnect(conn);
             self.broker_has_input = true;
         }

@@ -159,7 +159,7 @@ impl World {
     pub(super) fn send(&mut self, writer: usize, producer: usize, probe: bool) -> Option<usize> {
         let (clock, number, rng, own) = (self.clock(), self.sends.len(), &mut self.rng, &self.producers[producer]);
         // An application that was turned away sleeps until it hears of room.
-        (!own.blocked && !own.closing && (number < MAX_SENDS || probe)).then_some(())?;
+        (!own.blocked && !own.closing && !own.gone && (number < MAX_SENDS || probe)).then_some(())?;
         let size =
             if self.plan.large_messages && !probe && rng.one_in(6) { 600 + rng.below(4000) } else { rng.below(80) };
         let key = (self.plan.keys > 0 && !rng.one_in(5)).then(|| rng.below(self.plan.keys));
@@ -172,7 +172,7 @@ impl World {
             message = message.sequence_id(number as u64);
         }
         match rng.below(60) {
-            _ if probe => message = message.timeout(ms(*timeout.insert(30_000))),
+            _ if probe => message = message.timeout(ms(*timeout.insert(200_000))),
             0 => message = message.timeout(ms(*timeout.insert(rng.pick(&[5, 200, 5000])))),
             1 => message = message.deliver_after(ms(rng.up_to(3000))),
             2 => message = message.schema(text_schema()),

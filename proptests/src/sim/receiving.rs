@@ -82,6 +82,9 @@ impl World {
             Call::Nack => {
                 let (now, times_out) = (self.now, self.consumers[consumer].ack_timeout.is_some());
                 let mark = &mut self.progress(subscription, taken.log).marks[taken.row];
+                if mark.first_nacked == 0 {
+                    mark.first_nacked = stamp;
+                }
                 if mark.holder == consumer && !times_out {
                     mark.not_before = now + delay;
                 }
@@ -219,7 +222,10 @@ impl World {
         let (lowest, mark) = (self.progress(index, log).lowest, self.progress(index, log).marks[row]);
         let (own, subscription) = (&self.consumers[consumer], &self.subscriptions[index]);
         let ordered = !subscription.is_shared() && self.store.logs[log].role != Role::Retries(index);
-        let undisturbed = subscription.alone && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
+        // On a shared subscription, the copy that a new attachment brings and the one that a nack asks for can both come.
+        let crossed = subscription.is_shared() && (1..own.may_repeat).contains(&mark.first_nacked);
+        let undisturbed =
+            subscription.alone && !crossed && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
         if subscription.adrift {
             Ok(())
         } else if row < lowest {

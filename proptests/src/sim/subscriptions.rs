@@ -70,6 +70,7 @@ pub(super) struct Progress {
 pub(super) struct Mark {
     pub(super) given: u64,
     pub(super) finished: u64,
+    pub(super) first_nacked: u64,
     /// Acknowledged by an application, or passed by a seek.
     pub(super) may_ack: bool,
     /// A broker passes over what a transaction holds, even after a seek.

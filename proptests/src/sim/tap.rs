@@ -10,6 +10,7 @@ use super::World;
 use super::counters::{CODES, Seen};
 use super::net::broker_named;
 use super::store::{Entry, is_letter};
+use super::subscriptions::Style;
 
 #[derive(Default)]
 pub(super) struct Tap {
@@ -164,7 +165,10 @@ impl World {
     /// An ack may cover only what an application has given up.
     fn ack_sent(&mut self, consumer: usize, log: usize, ack: &pb::CommandAck) {
         let subscription = self.consumers[consumer].subscription;
-        if !self.subscriptions[subscription].takes_acks() {
+        let is_current = self.seats.iter().any(|seat| seat.consumer == Some(consumer));
+        // A cursor that is not durable ends with its consumer, whose last acks can be late.
+        let own = &self.subscriptions[subscription];
+        if !(own.style == Style::Durable || (own.style == Style::NonDurable && is_current)) {
             return;
         }
         self.read_store();

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use geminga_broker::Broker;
 use geminga_broker::internal::{Cluster, ConnId};
+use geminga_broker::{Broker, CommandKind};
 use geminga_core::*;
 
 /// One client and one broker, with nothing in between.
@@ -18,6 +18,8 @@ struct Pair {
     events: Vec<Event>,
     /// Whether what the client writes is lost.
     mute: bool,
+    /// Whether what the broker writes is held up.
+    deaf: bool,
 }
 
 impl Pair {
@@ -25,7 +27,16 @@ impl Pair {
         let now = (Instant::now(), UNIX_EPOCH);
         let client = Client::new(&now, options(ClientOptions::new("pulsar://b").transactions(true)), 0).unwrap();
         let cluster = Cluster::new(Broker::builder(), &["pulsar://b:6650"], 0);
-        Self { client, cluster, links: BTreeMap::new(), now, elapsed: Duration::ZERO, events: Vec::new(), mute: false }
+        Self {
+            client,
+            cluster,
+            links: BTreeMap::new(),
+            now,
+            elapsed: Duration::ZERO,
+            events: Vec::new(),
+            mute: false,
+            deaf: false,
+        }
     }
 
     /// Lets this many hundredths of a second pass.
@@ -38,7 +49,7 @@ impl Pair {
                 self.answer(request);
             }
             self.cluster.advance(self.elapsed, self.elapsed.as_millis() as u64);
-            for (conn, inbound) in self.links.values_mut() {
+            for (conn, inbound) in self.links.values_mut().filter(|_| !self.deaf) {
                 self.client.handle_input(&self.now, inbound.extend(&self.cluster.take_output(*conn, usize::MAX)));
             }
             self.events.extend(std::iter::from_fn(|| self.client.poll_event()));
@@ -189,4 +200,30 @@ fn a_waiting_sender_hears_of_room_that_a_timed_out_send_gives_back_late() {
     pair.events.clear();
     pair.cut();
     assert!(pair.events.iter().any(|event| matches!(event, Event::Room(_))));
+}
+
+#[test]
+fn a_message_that_was_acked_in_a_transaction_that_never_began_comes_again() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["again"]]);
+    let consumer = pair.subscribe(SubscriptionType::Shared);
+    let ids = pair.expect(consumer, &["again"]);
+    pair.cluster.fail_next(CommandKind::NewTxn, ErrorCode::NotAllowedError);
+    let transaction = pair.client.begin(&pair.now, Duration::from_secs(60)).unwrap();
+    pair.with(consumer, |it, now| it.ack_in(now, transaction, &ids));
+    pair.expect(consumer, &["again"]);
+}
+
+#[test]
+fn a_topic_watch_that_is_answered_too_late_is_closed() {
+    let mut pair = Pair::new(|options| options.operation_timeout(Duration::from_secs(1)));
+    pair.client.open_consumer(&pair.now, ConsumerOptions::pattern("t", "s").discovery_poll(None)).unwrap();
+    while !pair.events.iter().any(|event| matches!(event, Event::Opened(_))) {
+        pair.run(1);
+    }
+    pair.deaf = true;
+    pair.run(10);
+    assert_eq!(pair.cluster.attached().watchers, 1);
+    pair.run(100);
+    assert_eq!(pair.cluster.attached().watchers, 0);
 }

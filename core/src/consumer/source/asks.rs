@@ -175,6 +175,8 @@ impl Source {
         transaction: TransactionId,
         committed: bool,
     ) {
+        // A transaction that could not begin, or was given up, ends before its acks do.
+        self.fail_asks(cx, common, &Error::closed("transaction"), |ask| ask.transaction() == Some(transaction));
         let mut again = Vec::new();
         for ack in self.in_transactions.extract_if(.., |ack| ack.transaction == transaction).collect::<Vec<_>>() {
             match (committed, ack.cumulative) {
