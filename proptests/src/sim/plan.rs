@@ -59,12 +59,14 @@ impl Plan {
     }
 
     pub(super) fn cluster(&self, rng: &mut Rng) -> Cluster {
+        // With coordinators and without batch-index acks, Apache Pulsar hides acknowledged members and never frees them.
+        let batch_index_acks = !rng.one_in(3) || self.transactions;
         let builder = Broker::builder()
             .deduplication(self.deduplication)
             .max_message_size(self.max_message_size)
-            .batch_index_acks(!rng.one_in(3) || self.transactions)
+            .batch_index_acks(batch_index_acks)
             .entry_metadata(rng.one_in(3))
-            .transaction_coordinators(1 + rng.below(2) as u32)
+            .transaction_coordinators((1 + rng.below(2) as u32) * u32::from(batch_index_acks))
             .keep_alive(ms(rng.pick(&[5000, 30_000])))
             .proxy_lookups(self.proxy);
         let urls = ["pulsar://b0:6650", "pulsar://b1:6650", "pulsar://b2:6650"];

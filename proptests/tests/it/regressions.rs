@@ -227,3 +227,21 @@ fn a_topic_watch_that_is_answered_too_late_is_closed() {
     pair.run(100);
     assert_eq!(pair.cluster.attached().watchers, 0);
 }
+
+#[test]
+fn a_report_that_a_rewind_dropped_is_made_again() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["nacked"]]);
+    let consumer = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(consumer, &["nacked"]);
+    let producer =
+        pair.client.open_producer(&pair.now, ProducerOptions::new("t").chunking(Chunking::AtSize(2))).unwrap();
+    pair.run(20);
+    pair.cluster.fail_next(CommandKind::Send, ErrorCode::NotAllowedError);
+    pair.client.producer(producer).unwrap().send(&pair.now, &"only the tail".into()).unwrap();
+    pair.run(20);
+    pair.with(consumer, |it, now| it.nack(now, ids[0]));
+    pair.run(20);
+    let mut results = (0..2).map(|_| pair.client.consumer(consumer).unwrap().receive(&pair.now));
+    assert!(results.any(|result| result.is_err_and(|error| error.kind() == ErrorKind::Incomplete)));
+}

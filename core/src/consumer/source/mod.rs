@@ -20,8 +20,8 @@ use self::deliver::Splitting;
 use self::seek::Step;
 use super::acks::AckGroup;
 use super::chunks::Reassembler;
-use super::cursor::{Cursor, Mark, Place, Start};
-use super::held::HeldEntries;
+use super::cursor::{Cursor, Mark, Place, Start, position_of};
+use super::held::{HeldEntries, Member};
 use super::permits::Permits;
 use super::redelivery::RedeliveryClocks;
 use super::{Common, Note};
@@ -253,7 +253,11 @@ impl Source {
         if let Some(current) = self.current.take() {
             self.permits.dequeue(&mut cx.receive_budget, current.permits, current.bytes);
         }
-        self.reports.clear();
+        // The application never had these, so they are reported again when their chunks come again.
+        for report in self.reports.drain(..) {
+            let held = report.unreadable().and_then(|message| self.held.entries.get_mut(&position_of(message.id())));
+            held.into_iter().for_each(|held| held.set(0, Member::Open));
+        }
         self.chunks.drop_partial();
         self.chunks.spans.retain(|last, _| self.held.entries.contains_key(last));
         self.arrived = None;
