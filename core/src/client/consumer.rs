@@ -25,16 +25,24 @@ impl<'a> ConsumerRef<'a> {
     /// An error about [one message](Error::unreadable), a [skip](crate::ErrorKind::Skipped), one lost topic of several or
     /// a refused dead letter comes once, and receiving goes on. Others, and the
     /// [end](crate::ErrorKind::EndOfTopic), repeat.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
+        if let Some(consumer) = self.client.parts.consumers.get_mut(&self.id)
+            && let Some(message) = consumer.receive_quietly()
+        {
+            return Ok(Some(message));
+        }
         self.run(clock, |cx, consumer| consumer.receive(cx))
     }
 
     /// Queues an ack. It goes out with others, and nothing says whether it arrived; if not, the message comes again.
     ///
     /// On a reader that [tracks work](crate::ReaderOptions::track_work), this marks the message as done.
-    #[inline]
+    #[inline(always)]
     pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
+        if self.client.parts.consumers.get_mut(&self.id).is_some_and(|consumer| consumer.ack_quietly(&id)) {
+            return Ok(());
+        }
         self.run(clock, |cx, consumer| consumer.ack(cx, id, false))
     }
 
@@ -204,7 +212,7 @@ impl<'a> ConsumerRef<'a> {
         self.client.parts.consumers.get(&self.id).map(|consumer| &**consumer).ok_or_else(|| Error::closed("consumer"))
     }
 
-    #[inline]
+    #[inline(never)]
     fn run<T>(
         &mut self,
         clock: &dyn Clock,

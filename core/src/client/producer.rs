@@ -34,6 +34,11 @@ impl<'a> ProducerRef<'a> {
         message: &Outgoing<'_>,
         routed: Option<u32>,
     ) -> Result<Ticket, NotAccepted> {
+        if let Some(ticket) =
+            self.client.parts.producers.get_mut(&self.id).and_then(|producer| producer.send_quietly(message))
+        {
+            return Ok(ticket);
+        }
         self.run(clock, |cx, producer| producer.send(cx, message, routed))
             .unwrap_or_else(|| Err(Error::closed("producer").into()))
     }
@@ -99,7 +104,7 @@ impl<'a> ProducerRef<'a> {
         self.client.parts.producers.get(&self.id).map(|producer| &**producer)
     }
 
-    #[inline]
+    #[inline(never)]
     fn run<T>(&mut self, clock: &dyn Clock, call: impl FnOnce(&mut Cx<'_>, &mut Producer) -> T) -> Option<T> {
         self.client.run(clock, |cx, parts| parts.with_producer(self.id, |producer| call(cx, producer)))
     }

@@ -186,6 +186,11 @@ impl Held {
 
     /// Whether nothing of it is left for this consumer to do.
     #[inline]
+    pub(super) fn unacked(&self) -> u32 {
+        self.unacked
+    }
+
+    #[inline]
     pub(super) fn is_acked(&self) -> bool {
         self.unacked == 0
     }

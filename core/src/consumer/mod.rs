@@ -26,6 +26,8 @@ mod unpack;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use geminga_proto::internal::direct::Position;
+use geminga_proto::internal::source_of;
 use geminga_proto::{ErrorCode, MessageId, ServiceUrl, TopicName};
 use rustc_hash::FxHashMap;
 
@@ -138,6 +140,27 @@ enum Phase {
 }
 
 impl Consumer {
+    /// [`receive`](Self::receive) where that needs no clock and sets nothing off. A result that is passed up through
+    /// several enums is copied at each, which costs more than the work itself, so this much is inlined into the caller.
+    #[inline(always)]
+    pub(crate) fn receive_quietly(&mut self) -> Option<Message> {
+        let plain = self.table.is_none() && self.catch_ups.is_empty() && self.common.options.ack_timeout.is_none();
+        if !matches!(self.phase, Phase::Open) || !plain || !self.common.notices.is_empty() || self.common.wanted {
+            return None;
+        }
+        self.sources.get_mut(self.common.ready.front()?)?.next_member(self.common.ready.len() > 1)
+    }
+
+    /// As [`receive_quietly`](Self::receive_quietly), for an ack. Gives whether it is done.
+    #[inline(always)]
+    pub(crate) fn ack_quietly(&mut self, id: &MessageId) -> bool {
+        let Some((index, size)) = id.batch_index().zip(id.batch_size()) else { return false };
+        let (source, position) = (SourceId(source_of(id)), Position { ledger: id.ledger(), entry: id.entry() });
+        matches!(self.phase, Phase::Open)
+            && !self.common.options.batch_index_acks
+            && self.sources.get_mut(&source).is_some_and(|source| source.ack_member(position, index, size))
+    }
+
     #[inline]
     pub(crate) fn receive(&mut self, cx: &mut Cx<'_>) -> Result<Option<Message>, Error> {
         if !matches!(self.phase, Phase::Open) || self.table.is_some() {
@@ -440,7 +463,7 @@ impl Consumer {
             }
             self.common.announce(cx);
             if let Some(message) = next.as_ref().map_or_else(Error::unreadable, Some) {
-                self.progressed(cx, SourceId(geminga_proto::internal::source_of(&message.id())));
+                self.progressed(cx, SourceId(source_of(&message.id())));
             }
         }
     }

@@ -88,6 +88,14 @@ impl Permits {
         self.balance + self.queued <= self.threshold
     }
 
+    /// Gives up one queued permit, unless that could make a grant due.
+    #[inline]
+    pub(super) fn dequeue_quietly(&mut self) -> bool {
+        let quiet = self.balance + self.queued - 1 > self.threshold;
+        self.queued -= i64::from(quiet);
+        quiet
+    }
+
     /// Books and gives the permits to grant now. `wanted` says whether a receive waits, which a zero queue goes by.
     pub(super) fn grant(&mut self, budget: &mut ReceiveBudget, wanted: bool) -> Option<u32> {
         let (allowance, size) = (budget.allowance(self.held + self.promised), self.size.max(1));

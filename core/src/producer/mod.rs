@@ -138,6 +138,28 @@ impl Producer {
         })
     }
 
+    /// [`send`](Self::send) where that needs no clock and sets nothing off: the message joins an open batch that has
+    /// room. A result that is passed up through several enums is copied at each, which costs more than the work itself.
+    #[inline(always)]
+    pub(crate) fn send_quietly(&mut self, message: &Outgoing<'_>) -> Option<Ticket> {
+        let options = &self.common.options;
+        let plain = message.envelope.is_none() && message.sequence_id.is_none() && message.partition.is_none();
+        if !matches!(self.phase, Phase::Open)
+            || !plain
+            || options.max_pending.is_some_and(|limit| self.common.pending >= limit)
+        {
+            return None;
+        }
+        let slot = match (&options.routing, &message.key) {
+            _ if !self.partitioned => 0,
+            (Routing::Custom(_), _) => return None,
+            (Routing::Partition(slot), _) => *slot,
+            (_, Some(key)) => options.key_hash.partition(key, self.routable),
+            (_, None) => self.turn,
+        };
+        self.partitions.get_mut(slot as usize)?.as_mut()?.append(&mut self.common, message)
+    }
+
     /// `routed` is the custom router's answer, if the caller has already asked it.
     #[inline]
     pub(crate) fn send(

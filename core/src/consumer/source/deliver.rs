@@ -59,6 +59,37 @@ impl Source {
         next
     }
 
+    /// The usual case of [`next`](Self::next): a fresh member from the middle of a batch, which sets nothing off.
+    #[inline(always)]
+    pub(in crate::consumer) fn next_member(&mut self, has_rivals: bool) -> Option<Message> {
+        let current = self.current.as_mut()?;
+        let (index, position) = (current.next, current.position);
+        let ends_turn = index + 1 == current.size || (has_rivals && (index + 1) % TURN == 0);
+        if ends_turn
+            || index < current.skip
+            || current.permits == 0
+            || !current.ack_set.is_empty()
+            || !self.reports.is_empty()
+        {
+            return None;
+        }
+        let span = current.entry.span_at(current.offset);
+        let held = if self.tracked { Some(self.held.entries.get_mut(&position)?) } else { None };
+        if span.compacted_out
+            || held.as_ref().is_some_and(|held| held.state(index) != Member::Open)
+            || !self.permits.dequeue_quietly()
+        {
+            return None;
+        }
+        let failures = held.map_or(0, |held| {
+            held.set(index, Member::Working);
+            held.failures(index)
+        });
+        (current.next, current.offset, current.permits) = (index + 1, span.payload.end, current.permits - 1);
+        self.cursor.pass(Mark { position, index: index + 1 });
+        Some(Message::new(current.entry.clone(), index, &span, failures))
+    }
+
     /// Whether [`next`](Self::next) would give something.
     pub(in crate::consumer) fn peek(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> bool {
         let found = !self.reports.is_empty() || self.walk(cx, common, false).is_some();
@@ -69,7 +100,7 @@ impl Source {
     /// Whether the next message starts an entry or a long stretch of one, where other sources should get a turn.
     #[inline]
     pub(in crate::consumer) fn is_at_turn(&self) -> bool {
-        self.current.as_ref().is_none_or(|current| current.next % 32 == 0)
+        self.current.as_ref().is_none_or(|current| current.next % TURN == 0)
     }
 
     /// Goes to the next member that is due, and with `take` hands it over.
@@ -376,3 +407,6 @@ pub(super) fn unreadable(problem: &Error, message: Message) -> Error {
     let text = format!("message {} of {} cannot be read", message.id(), message.topic());
     Error::new(problem.kind(), text).because(problem.clone()).about(message)
 }
+
+/// How many members of one batch are handed over before another source gets a turn.
+const TURN: u32 = 32;

@@ -74,6 +74,18 @@ impl Source {
         }
     }
 
+    /// The usual case of [`ack`](Self::ack): a member that does not complete its batch, of which the broker hears nothing.
+    #[inline(always)]
+    pub(in crate::consumer) fn ack_member(&mut self, position: Position, index: u32, size: u32) -> bool {
+        let Some(held) = self.held.entries.get_mut(&position) else { return false };
+        let quiet = held.size() == size && index < size && held.unacked() > 1;
+        if quiet {
+            held.set(index, Member::Acked);
+            held.has_plain_acks = true;
+        }
+        quiet
+    }
+
     /// Marks all up to a checked id, and adds what the broker is to hear to the group.
     pub(in crate::consumer) fn ack_cumulative(&mut self, cx: &mut Cx<'_>, common: &Common, id: MessageId, tell: bool) {
         if !self.tracked {

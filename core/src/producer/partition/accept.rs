@@ -57,7 +57,7 @@ impl Partition {
         };
         // The broker keeps or drops a batch by its first id, so an id that may be a repeat must not lead fresh ones.
         let may_repeat = pinned && (sequence_id < self.next_sequence.max(self.fresh_from) || !self.known);
-        let limit = common.batch_bytes.min(self.max_message_size / 2);
+        let limit = self.batch_limit(common);
         let ticket = if offer.len > limit
             || may_repeat
             || message.envelope.as_ref().is_some_and(|envelope| envelope.travels_alone())
@@ -68,6 +68,34 @@ impl Partition {
         };
         self.next_sequence = self.next_sequence.max(sequence_id + 1);
         Ok(ticket)
+    }
+
+    /// The usual case of [`accept`](Self::accept), for a message with no envelope and no sequence id of its own.
+    #[inline(always)]
+    pub(in crate::producer) fn append(&mut self, common: &mut Common, message: &Outgoing<'_>) -> Option<Ticket> {
+        let (terms, sequence_id) = (&self.batcher.terms, self.next_sequence);
+        let joins = !self.batcher.is_empty()
+            && self.batcher.messages + 1 < common.batch_messages
+            && !terms.pinned
+            && terms.envelope.is_none();
+        if !joins || self.attachment.binding().is_none() || sequence_id > MAX_SEQUENCE_ID {
+            return None;
+        }
+        let (fields, payload) = (message.fields(), message.payload().unwrap_or_default());
+        let (len, limit) = (member_len(&fields, sequence_id, payload.len()), self.batch_limit(common));
+        let place @ Place::In(index) = self.batcher.place(common.key_batching, &fields) else { return None };
+        if self.batcher.bytes + len > limit || self.batcher.growth(place, len, limit).0 > 0 {
+            return None;
+        }
+        let (batch, index) = self.batcher.append(index, &fields, sequence_id, payload);
+        common.pending += 1;
+        self.next_sequence += 1;
+        Some(Ticket { batch, index })
+    }
+
+    #[inline]
+    fn batch_limit(&self, common: &Common) -> usize {
+        common.batch_bytes.min(self.max_message_size / 2)
     }
 
     #[inline]

@@ -1,0 +1,106 @@
+//! A map for things that are looked up several times per message, and nearly always the same one.
+
+use std::hash::Hash;
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+
+/// It remembers the last key that was changed, and finds that without hashing.
+pub(crate) struct Registry<K, V> {
+    slots: Vec<(K, Box<V>)>,
+    places: FxHashMap<K, usize>,
+    hot: usize,
+}
+
+impl<K: Copy + Eq + Hash, V> Registry<K, V> {
+    #[inline(always)]
+    pub(crate) fn get(&self, key: &K) -> Option<&V> {
+        Some(&self.slots[self.place(key)?].1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.hot = self.place(key)?;
+        Some(&mut self.slots[self.hot].1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn contains_key(&self, key: &K) -> bool {
+        self.place(key).is_some()
+    }
+
+    /// The key must be new.
+    pub(crate) fn insert(&mut self, key: K, value: Box<V>) {
+        self.places.insert(key, self.slots.len());
+        self.slots.push((key, value));
+    }
+
+    pub(crate) fn remove(&mut self, key: &K) -> Option<Box<V>> {
+        let place = self.places.remove(key)?;
+        let (_, value) = self.slots.swap_remove(place);
+        self.places.extend(self.slots.get(place).map(|(moved, _)| (*moved, place)));
+        Some(value)
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.slots.iter().map(|(key, _)| key)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.slots.iter().map(|(_, value)| &**value)
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.slots.iter_mut().map(|(_, value)| &mut **value)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    #[inline(always)]
+    fn place(&self, key: &K) -> Option<usize> {
+        match self.slots.get(self.hot) {
+            Some((hot, _)) if hot == key => Some(self.hot),
+            _ => self.search(key),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, key: &K) -> Option<usize> {
+        self.places.get(key).copied()
+    }
+}
+
+impl<K, V> Default for Registry<K, V> {
+    fn default() -> Self {
+        Self { slots: Vec::new(), places: FxHashMap::default(), hot: 0 }
+    }
+}
+
+impl<K: Copy + Eq + Hash, V> Index<&K> for Registry<K, V> {
+    type Output = V;
+
+    fn index(&self, key: &K) -> &V {
+        self.get(key).expect("the key was taken from this registry")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removing_the_hot_key_leaves_the_others_findable() {
+        let mut registry = Registry::default();
+        (0..3).for_each(|key| registry.insert(key, Box::new(key * 10)));
+        *registry.get_mut(&0).unwrap() += 1;
+        assert_eq!(registry.remove(&0), Some(Box::new(1)));
+        assert_eq!([0, 1, 2].map(|key| registry.get(&key).copied()), [None, Some(10), Some(20)]);
+        assert_eq!((registry.remove(&1), registry.remove(&1), registry[&2], registry.len()), (Some(Box::new(10)), None, 20, 1));
+    }
+}
