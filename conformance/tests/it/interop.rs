@@ -8,10 +8,14 @@ use geminga_conformance::Pulsar;
 
 use crate::noise;
 
-const DRIVERS: [&str; 3] = ["tokio", "smol", "loop"];
+pub(crate) const DRIVERS: [&str; 3] = ["tokio", "smol", "loop"];
+
+fn start(pulsar: &Pulsar, who: &str, arguments: &str, records: &[String]) -> Child {
+    start_at(&pulsar.url(), who, arguments, records)
+}
 
 /// Starts a contract command: the Java client's, or Geminga's under a driver.
-fn start(pulsar: &Pulsar, who: &str, arguments: &str, records: &[String]) -> Child {
+pub(crate) fn start_at(url: &str, who: &str, arguments: &str, records: &[String]) -> Child {
     let mut command = match who {
         "java" => Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/java/run")),
         _ => Command::new(std::env::var("GEMINGA").expect("GEMINGA is not set: run conformance/run")),
@@ -21,7 +25,7 @@ fn start(pulsar: &Pulsar, who: &str, arguments: &str, records: &[String]) -> Chi
     }
     let mut child = command
         .args(arguments.split(' '))
-        .env("PULSAR_SERVICE_URL", pulsar.url())
+        .env("PULSAR_SERVICE_URL", url)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -35,17 +39,17 @@ fn start(pulsar: &Pulsar, who: &str, arguments: &str, records: &[String]) -> Chi
     child
 }
 
-fn finish(child: Child) -> Vec<String> {
+pub(crate) fn finish(child: Child) -> Vec<String> {
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success());
     String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
 }
 
-fn values<'a>(lines: &'a [String], key: &str) -> Vec<&'a str> {
+pub(crate) fn values<'a>(lines: &'a [String], key: &str) -> Vec<&'a str> {
     lines.iter().filter_map(|line| line.strip_prefix(key)?.strip_prefix('=')).collect()
 }
 
-fn topic(name: &str) -> String {
+pub(crate) fn topic(name: &str) -> String {
     format!("persistent://{}/{}-{name}", Pulsar::NAMESPACE, std::process::id())
 }
 

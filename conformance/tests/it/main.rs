@@ -2,6 +2,7 @@
 
 mod acking;
 mod closing;
+mod front_door;
 mod interop;
 mod producing;
 mod reading;

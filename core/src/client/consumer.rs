@@ -209,7 +209,7 @@ impl<'a> ConsumerRef<'a> {
     }
 
     fn get(&self) -> Result<&Consumer, Error> {
-        self.client.parts.consumers.get(&self.id).map(|consumer| &**consumer).ok_or_else(|| Error::closed("consumer"))
+        self.client.parts.consumers.get(&self.id).ok_or_else(|| Error::closed("consumer"))
     }
 
     #[inline(never)]

@@ -3,6 +3,7 @@
 mod consumer;
 mod io;
 mod producer;
+pub(crate) mod registry;
 mod table_view;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::consumer::ConsumerRef;
 pub use self::producer::ProducerRef;
+use self::registry::Registry;
 pub use self::table_view::TableViewRef;
 use crate::consumer::{Consumer, Kind};
 use crate::context::{Cx, Shared};
@@ -38,8 +40,8 @@ pub struct Client {
 
 #[derive(Default)]
 struct Parts {
-    producers: FxHashMap<ProducerId, Box<Producer>>,
-    consumers: FxHashMap<ConsumerId, Box<Consumer>>,
+    producers: Registry<ProducerId, Producer>,
+    consumers: Registry<ConsumerId, Consumer>,
     sets: FxHashMap<ProducerSetId, ProducerSet>,
     queries: FxHashMap<OperationId, Query>,
     coordinators: Coordinators,
@@ -227,10 +229,10 @@ impl Client {
         self.run(clock, |cx, parts| {
             parts.closing.get_or_insert_default().error.get_or_insert_with(|| error.clone());
             parts.fail_queries(cx, error);
-            for id in sorted(&parts.producers) {
+            for id in sorted(parts.producers.keys()) {
                 parts.with_producer(id, |producer| producer.fail(cx, error.clone()));
             }
-            for id in sorted(&parts.consumers) {
+            for id in sorted(parts.consumers.keys()) {
                 parts.with_consumer(cx, id, |cx, consumer| consumer.abandon(cx, error.clone()));
             }
             each_transaction(cx, |cx, own| own.orphan(cx, error.clone()));
@@ -512,7 +514,7 @@ impl Parts {
     }
 
     fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
-        for operation in sorted(&self.queries) {
+        for operation in sorted(self.queries.keys()) {
             self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
             cx.done(operation, Err(error.clone()));
         }
@@ -523,8 +525,12 @@ impl Parts {
         each_transaction(cx, |cx, own| {
             own.orphan(cx, Error::new(ErrorKind::Connection, "the client has switched to another cluster"))
         });
-        sorted(&self.producers).into_iter().for_each(|id| cx.signal(Target::Producer(id), Signal::ClusterChanged));
-        sorted(&self.consumers).into_iter().for_each(|id| cx.signal(Target::Consumer(id), Signal::ClusterChanged));
+        sorted(self.producers.keys())
+            .into_iter()
+            .for_each(|id| cx.signal(Target::Producer(id), Signal::ClusterChanged));
+        sorted(self.consumers.keys())
+            .into_iter()
+            .for_each(|id| cx.signal(Target::Consumer(id), Signal::ClusterChanged));
     }
 
     fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
@@ -532,7 +538,7 @@ impl Parts {
         self.sets.clear();
         self.fail_queries(cx, &Error::closed("client"));
         each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
-        for id in sorted(&self.producers) {
+        for id in sorted(self.producers.keys()) {
             let part = cx.operation();
             closing.parts.extend(
                 self.with_producer(id, |producer| (!producer.is_owned()).then(|| producer.close(cx, Some(part))))
@@ -540,7 +546,7 @@ impl Parts {
                     .map(|()| part),
             );
         }
-        for id in sorted(&self.consumers) {
+        for id in sorted(self.consumers.keys()) {
             let part = cx.operation();
             closing
                 .parts
@@ -590,13 +596,13 @@ fn with_transaction<T>(
 }
 
 fn each_transaction(cx: &mut Cx<'_>, mut call: impl FnMut(&mut Cx<'_>, &mut Transaction)) {
-    for id in sorted(&cx.transactions) {
+    for id in sorted(cx.transactions.keys()) {
         with_transaction(cx, id, &mut call);
     }
 }
 
-fn sorted<K: Copy + Ord, V>(map: &FxHashMap<K, V>) -> Vec<K> {
-    let mut keys: Vec<_> = map.keys().copied().collect();
+fn sorted<'a, K: Copy + Ord + 'a>(keys: impl Iterator<Item = &'a K>) -> Vec<K> {
+    let mut keys: Vec<_> = keys.copied().collect();
     keys.sort_unstable();
     keys
 }

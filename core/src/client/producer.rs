@@ -101,7 +101,7 @@ impl<'a> ProducerRef<'a> {
     }
 
     fn get(&self) -> Option<&Producer> {
-        self.client.parts.producers.get(&self.id).map(|producer| &**producer)
+        self.client.parts.producers.get(&self.id)
     }
 
     #[inline(never)]

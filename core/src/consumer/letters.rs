@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::message::Form;
 use crate::backoff::Retry;
+use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::producer::{Producer, Verbatim};
 use crate::signal::{Signal, Target};
@@ -93,7 +94,7 @@ impl Letters {
     pub(super) fn handle(
         &mut self,
         cx: &mut Cx<'_>,
-        producers: &mut FxHashMap<ProducerId, Box<Producer>>,
+        producers: &mut Registry<ProducerId, Producer>,
         signal: Signal,
     ) -> Posted {
         let posted = match signal {
@@ -163,7 +164,7 @@ impl Letters {
     fn send(
         &mut self,
         cx: &mut Cx<'_>,
-        producers: &mut FxHashMap<ProducerId, Box<Producer>>,
+        producers: &mut Registry<ProducerId, Producer>,
         topic: &TopicName,
     ) -> Result<(), Error> {
         let Some(outbox) = self.outboxes.get_mut(topic) else { return Ok(()) };

@@ -71,7 +71,7 @@ impl Entry {
     }
 
     /// The message that starts at `offset`. A batch has been checked before it gets here.
-    #[inline]
+    #[inline(always)]
     pub(super) fn span_at(&self, offset: usize) -> MemberSpan {
         match self.batch {
             Some(_) => next_member(self.body(), offset).unwrap_or_default(),
@@ -88,7 +88,7 @@ impl Message {
     }
 
     /// The id, which is all that an ack or a nack needs.
-    #[inline]
+    #[inline(always)]
     pub fn id(&self) -> MessageId {
         self.entry.batch.map_or(self.entry.id, |size| self.entry.id.with_batch(self.index, size))
     }

@@ -29,7 +29,6 @@ use std::time::Duration;
 use geminga_proto::internal::direct::Position;
 use geminga_proto::internal::source_of;
 use geminga_proto::{ErrorCode, MessageId, ServiceUrl, TopicName};
-use rustc_hash::FxHashMap;
 
 use self::catch_up::CatchUp;
 use self::closing::Closing;
@@ -47,6 +46,7 @@ pub use self::stats::ConsumerStats;
 pub(crate) use self::table::Table;
 pub use self::table::TableChange;
 pub(crate) use self::unpack::{Damage, Unpack};
+use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::ids::SourceId;
 use crate::net::Arrival;
@@ -67,7 +67,7 @@ pub(crate) struct Consumer {
     discovery: Discovery,
     /// Whether the first set of topics is known.
     discovered: bool,
-    sources: FxHashMap<SourceId, Box<Source>>,
+    sources: Registry<SourceId, Source>,
     by_topic: BTreeMap<TopicName, SourceId>,
     all_started: bool,
     /// Sources that are gone, latest last.
@@ -314,7 +314,7 @@ impl Consumer {
     pub(crate) fn handle_letters(
         &mut self,
         cx: &mut Cx<'_>,
-        producers: &mut FxHashMap<ProducerId, Box<Producer>>,
+        producers: &mut Registry<ProducerId, Producer>,
         signal: Signal,
     ) {
         match self.letters.as_mut().map_or(Posted::Nothing, |letters| letters.handle(cx, producers, signal)) {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use geminga_proto::TopicName;
-use rustc_hash::FxHashMap;
 
 use super::data_keys::DataKeys;
 use super::discovery::Discovery;
@@ -13,6 +12,7 @@ use super::pattern::Pattern;
 use super::schemas::WriterSchemas;
 use super::source::Origin;
 use super::{Common, Consumer, Phase, ReaderMode};
+use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::options::{Topics, require};
 use crate::signal::Target;
@@ -89,7 +89,7 @@ impl Consumer {
             by_pattern,
             discovery,
             discovered: false,
-            sources: FxHashMap::default(),
+            sources: Registry::default(),
             by_topic: BTreeMap::new(),
             all_started: false,
             retired: VecDeque::new(),

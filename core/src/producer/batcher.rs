@@ -118,7 +118,7 @@ impl Batcher {
     }
 
     /// Appends a member, and gives its batch and its index there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(
         &mut self,
         index: usize,

@@ -84,3 +84,25 @@ impl KeyHash {
         hash.checked_rem(partitions).unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The partitions, out of 7, that sends by the `pulsar` crate 6.9.1 reached on Apache Pulsar.
+    #[test]
+    fn keys_are_routed_as_the_pulsar_crate_routes_them() {
+        let reached = [
+            ("a", 4),
+            ("ab", 1),
+            ("abc", 3),
+            ("hello", 6),
+            ("customer-42", 3),
+            ("é", 3),
+            ("日本語", 1),
+            ("polygenelubricants", 5),
+        ];
+        assert!(reached.iter().all(|&(key, partition)| KeyHash::PulsarCrate.partition(key, 7) == partition));
+        assert!(reached.iter().any(|&(key, partition)| KeyHash::Murmur3.partition(key, 7) != partition));
+    }
+}

@@ -7,7 +7,7 @@ pub use crate::wire::DecodeError;
 use crate::wire::{Encode, Reader, Sink, prefixed_at, varint_len};
 
 /// Appends one member.
-#[inline]
+#[inline(always)]
 pub fn write_member(fields: &Fields<'_>, sequence_id: u64, payload: &[u8], out: &mut Vec<u8>) {
     let header = Header { fields, sequence_id, payload_len: payload.len() };
     let len = header.len();
@@ -37,7 +37,7 @@ pub struct MemberSpan {
 }
 
 /// Finds and validates the member that starts at `offset`, so that [`Member::parse`] cannot fail on it.
-#[inline]
+#[inline(always)]
 pub fn next_member(batch: &[u8], offset: usize) -> Result<MemberSpan, DecodeError> {
     let metadata = prefixed_at(batch, offset).ok_or(DecodeError::Truncated)?;
     let header = &batch[metadata.clone()];
@@ -113,12 +113,17 @@ struct Header<'a, 'b> {
 }
 
 impl Header<'_, '_> {
-    #[inline]
+    #[inline(never)]
+    fn full_len(&self) -> usize {
+        self.wire_len()
+    }
+
+    #[inline(always)]
     fn len(&self) -> usize {
         if self.fields.is_empty() {
             2 + varint_len(self.payload_len as u64) + varint_len(self.sequence_id)
         } else {
-            self.wire_len()
+            self.full_len()
         }
     }
 }

@@ -101,6 +101,9 @@ mod tests {
         *registry.get_mut(&0).unwrap() += 1;
         assert_eq!(registry.remove(&0), Some(Box::new(1)));
         assert_eq!([0, 1, 2].map(|key| registry.get(&key).copied()), [None, Some(10), Some(20)]);
-        assert_eq!((registry.remove(&1), registry.remove(&1), registry[&2], registry.len()), (Some(Box::new(10)), None, 20, 1));
+        assert_eq!(
+            (registry.remove(&1), registry.remove(&1), registry[&2], registry.len()),
+            (Some(Box::new(10)), None, 20, 1)
+        );
     }
 }
