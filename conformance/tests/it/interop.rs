@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc;
 use std::thread;
 
 use geminga_conformance::Pulsar;
@@ -100,56 +102,60 @@ fn our_messages_reach_the_java_client_intact() {
 #[test]
 #[ignore = "needs Apache Pulsar: run conformance/run"]
 fn an_unload_and_a_restart_under_traffic_lose_and_reorder_nothing() {
-    const COUNT: usize = 300_000;
-    let records: Vec<_> = (0..COUNT).map(|number| format!("{number:08x}")).collect();
     Pulsar::get().alone(|pulsar, restart| {
-        let (progress, reports) = std::sync::mpsc::sync_channel(0);
+        let (restarted, (progress, reports)) = (AtomicBool::new(false), mpsc::channel());
         thread::scope(|scope| {
             for driver in DRIVERS {
-                let (topic, records, progress) = (topic(driver), &records, progress.clone());
-                scope.spawn(move || {
-                    let mut consumer = start(
-                        pulsar,
-                        driver,
-                        &format!("consume {topic} sub {} --idle 300 --timeout 300", usize::MAX),
-                        &[],
-                    );
-                    let producer = start(
-                        pulsar,
-                        driver,
-                        &format!("produce {topic} -1 receipt - --batch 4 --timeout 300"),
-                        records,
-                    );
-                    let mut next = 0;
-                    for line in BufReader::new(consumer.stdout.take().unwrap()).lines().map(Result::unwrap) {
-                        let Some(number) =
-                            line.strip_prefix("record=").map(|hex| usize::from_str_radix(hex, 16).unwrap())
-                        else {
-                            continue;
-                        };
-                        assert!(number <= next, "{driver}: {number} came before {next}");
-                        next += usize::from(number == next);
-                        match (number + 1 == next).then_some(next) {
-                            Some(100) => {
-                                drop(pulsar.admin("PUT", &format!("{}/unload", topic.replace("://", "/")), ""))
-                            }
-                            Some(5000) => progress.send(()).unwrap_or_default(),
-                            Some(COUNT) => break,
-                            _ => {}
-                        }
-                    }
-                    consumer.kill().and_then(|()| consumer.wait()).unwrap();
-                    assert_eq!((next, values(&finish(producer), "id").len()), (COUNT, COUNT), "{driver}");
-                    let stored = finish(start(pulsar, driver, &format!("fetch {topic} -1 earliest {}", u64::MAX), &[]));
-                    assert!(
-                        values(&stored, "record") == *records,
-                        "{driver}: the topic holds each record once, in order"
-                    );
-                });
+                let (progress, restarted) = (progress.clone(), &restarted);
+                scope.spawn(move || produce_until(pulsar, driver, restarted));
+                scope.spawn(move || consume_in_order(pulsar, driver, progress));
             }
             drop(progress);
-            assert_eq!(reports.into_iter().take(DRIVERS.len()).count(), DRIVERS.len());
+            let under_way = reports.into_iter().take(DRIVERS.len()).count();
             restart();
+            restarted.store(true, SeqCst);
+            assert_eq!(under_way, DRIVERS.len());
         });
     });
+}
+
+const END: usize = 0xffff_ffff;
+
+/// Sends rising numbers, round after round, until one whole round has followed the restart. Then sends the end.
+fn produce_until(pulsar: &Pulsar, driver: &str, restarted: &AtomicBool) {
+    const ROUND: usize = 2000;
+    let (topic, mut sent, mut last) = (topic(driver), Vec::new(), false);
+    while !last {
+        last = restarted.load(SeqCst);
+        let round: Vec<_> =
+            (sent.len()..).take(ROUND).chain(last.then_some(END)).map(|number| format!("{number:08x}")).collect();
+        let lines =
+            finish(start(pulsar, driver, &format!("produce {topic} -1 receipt - --batch 4 --timeout 300"), &round));
+        assert_eq!(values(&lines, "id").len(), round.len(), "{driver}");
+        sent.extend(round);
+    }
+    let stored = finish(start(pulsar, driver, &format!("fetch {topic} -1 earliest {}", u64::MAX), &[]));
+    assert!(values(&stored, "record") == sent, "{driver}: the topic holds each record once, in order");
+}
+
+/// Unloads the topic early on, and reports once messages flow again.
+fn consume_in_order(pulsar: &Pulsar, driver: &str, progress: mpsc::Sender<()>) {
+    let topic = topic(driver);
+    let mut consumer = start(pulsar, driver, &format!("consume {topic} sub {END} --idle 300 --timeout 300"), &[]);
+    let lines = BufReader::new(consumer.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut numbers = lines.filter_map(|line| Some(usize::from_str_radix(line.strip_prefix("record=")?, 16).unwrap()));
+    let (mut next, mut progress) = (0, Some(progress));
+    let stopper = numbers.find(|&number| {
+        if number == next {
+            next += 1;
+            match next {
+                100 => drop(pulsar.admin("PUT", &format!("{}/unload", topic.replace("://", "/")), "")),
+                2500 => progress.take().into_iter().for_each(|progress| _ = progress.send(())),
+                _ => {}
+            }
+        }
+        number >= next
+    });
+    consumer.kill().and_then(|()| consumer.wait()).unwrap();
+    assert_eq!(stopper, Some(END), "{driver}: this came where {next} was due");
 }
