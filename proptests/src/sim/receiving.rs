@@ -224,8 +224,11 @@ impl World {
         let ordered = !subscription.is_shared() && self.store.logs[log].role != Role::Retries(index);
         // On a shared subscription, the copy that a new attachment brings and the one that a nack asks for can both come.
         let crossed = subscription.is_shared() && (1..own.may_repeat).contains(&mark.first_nacked);
+        // An abort makes a broker send everything again, whoever's transaction it was.
+        let aborts = !self.transactions.is_empty()
+            && subscription.logs.values().flat_map(|it| &it.marks).any(|it| it.in_transaction);
         let undisturbed =
-            subscription.alone && !crossed && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
+            subscription.alone && !crossed && !aborts && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
         if subscription.adrift {
             Ok(())
         } else if row < lowest {
@@ -267,7 +270,11 @@ impl World {
         self.progress(subscription, log).reported.extend(same_entry);
         let marks = &self.subscriptions[subscription].logs[&log].marks;
         let wanted = keyless
-            || copies.iter().any(|&it| marks[it].finished == 0 && self.is_owed(subscription, log, it))
+            || copies.iter().any(|&it| {
+                marks[it].finished == 0
+                    && self.is_owed(subscription, log, it)
+                    && !self.is_forwarded(subscription, log, it)
+            })
             || self.producers[self.sends[number].producer].unsettled.contains(&number)
             || self.sends[number].transaction.is_some_and(|it| self.transactions[it].outcome == Outcome::Committing)
             || !self.calm;

@@ -245,3 +245,19 @@ fn a_report_that_a_rewind_dropped_is_made_again() {
     let mut results = (0..2).map(|_| pair.client.consumer(consumer).unwrap().receive(&pair.now));
     assert!(results.any(|result| result.is_err_and(|error| error.kind() == ErrorKind::Incomplete)));
 }
+
+#[test]
+fn a_cumulative_ack_finishes_a_batch_whose_other_members_were_acked_elsewhere() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["left", "done"]]);
+    let first = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(first, &["left", "done"]);
+    pair.with(first, |it, now| it.ack_confirmed(now, &ids[1..]));
+    pair.with(first, |it, now| Ok(it.close(now)));
+    pair.run(20);
+    let second = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(second, &["left"]);
+    pair.with(second, |it, now| it.ack_cumulative(now, ids[0]));
+    pair.run(20);
+    assert_eq!(pair.cluster.backlog("t", "s").unwrap(), 0);
+}

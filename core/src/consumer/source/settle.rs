@@ -121,6 +121,10 @@ impl Source {
             None if tell || common.options.batch_index_acks => self.acks.add_cumulative(position, through),
             None => self.acks.add_cumulative(whole, Through::All),
         }
+        // Only withheld members are left, so no later ack would finish it.
+        if self.held.entries.get(&position).is_some_and(|held| held.is_acked() && held.has_withheld()) {
+            self.entry_acked(cx, common, position);
+        }
         self.acks_added(cx, common);
     }
 
