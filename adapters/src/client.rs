@@ -8,7 +8,8 @@ use std::{fmt, io};
 
 use geminga_core::{Address, Output};
 
-use crate::driver::{Core, Driver, Owner, Resolver};
+use crate::auth::Authentication;
+use crate::driver::{Core, Driver, Owner, Resolver, SecuritySettings};
 use crate::inlet::Inlet;
 use crate::runtime::Runtime;
 use crate::{
@@ -35,7 +36,12 @@ impl Client {
 
     /// As [`new`](Self::new), with the settings that concern I/O.
     pub fn builder(runtime: impl Runtime, options: impl Into<ClientOptions>) -> ClientBuilder {
-        ClientBuilder { runtime: Box::new(runtime), options: options.into(), resolver: None }
+        ClientBuilder {
+            runtime: Box::new(runtime),
+            options: options.into(),
+            resolver: None,
+            security: SecuritySettings::default(),
+        }
     }
 
     /// Opens a producer from a topic or [`ProducerOptions`].
@@ -120,6 +126,7 @@ pub struct ClientBuilder {
     runtime: Box<dyn Runtime>,
     options: ClientOptions,
     resolver: Option<Resolver>,
+    security: SecuritySettings,
 }
 
 impl ClientBuilder {
@@ -132,11 +139,32 @@ impl ClientBuilder {
         self
     }
 
-    /// Makes the client, or says which setting is wrong.
+    /// Sets whom to trust and how to talk. The service URL must then be `pulsar+ssl://` or `https://`.
+    #[cfg(feature = "_tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.security.tls = Some(tls);
+        self
+    }
+
+    /// Sets where credentials come from, in place of [`ClientOptions::credentials`].
+    pub fn authentication(mut self, authentication: impl Authentication) -> Self {
+        self.security.authentication = Some(Arc::new(authentication));
+        self
+    }
+
+    /// Sets where the keys of end-to-end encryption come from.
+    #[cfg(feature = "encryption")]
+    pub fn keys(mut self, keys: impl crate::keys::KeySource) -> Self {
+        self.security.keys = Some(Arc::new(keys));
+        self
+    }
+
+    /// Makes the client, or says which setting is wrong. It reads certificates and keys once, to check them.
     pub fn build(self) -> Result<Client, Error> {
         let (now, seed) = ((self.runtime.now(), SystemTime::now()), RandomState::new().hash_one(std::process::id()));
-        let core = Core::new(&now, self.options.offload(true), seed)?;
-        Ok(Client { owner: Arc::new(Driver::start(self.runtime, core, self.resolver)) })
+        let (security, options) = self.security.finish(self.options)?;
+        let core = Core::new(&now, options.offload(true), seed)?;
+        Ok(Client { owner: Arc::new(Driver::start(self.runtime, core, self.resolver, security)) })
     }
 }
 

@@ -21,11 +21,19 @@
 
 #![forbid(unsafe_code)]
 
+pub mod auth;
 mod client;
 mod consumer;
 mod driver;
+#[cfg(feature = "_http")]
+mod http;
 mod inlet;
+#[cfg(feature = "encryption")]
+pub mod keys;
+mod material;
 mod outlet;
+#[cfg(any(feature = "_tls", feature = "encryption"))]
+mod pem;
 mod producer;
 mod producer_set;
 mod reader;
@@ -34,6 +42,8 @@ mod slot;
 mod status;
 mod sync;
 mod table_view;
+#[cfg(feature = "_tls")]
+mod tls;
 mod transaction;
 #[cfg(test)]
 mod wakeups;
@@ -50,9 +60,12 @@ pub use geminga_core::{
 
 pub use self::client::{Client, ClientBuilder};
 pub use self::consumer::Consumer;
+pub use self::material::Material;
 pub use self::outlet::Receipt;
 pub use self::producer::Producer;
 pub use self::producer_set::ProducerSet;
 pub use self::reader::Reader;
 pub use self::table_view::{TableChanges, TableView};
+#[cfg(feature = "_tls")]
+pub use self::tls::{Identity, Tls, TlsVersion};
 pub use self::transaction::Transaction;

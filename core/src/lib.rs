@@ -75,6 +75,8 @@ mod context;
 mod credentials;
 mod error;
 mod event;
+#[cfg(feature = "_http")]
+mod http;
 mod ids;
 mod job;
 mod keys;
@@ -118,6 +120,22 @@ pub use self::time::Clock;
 #[doc(hidden)]
 pub mod internal {
     use crate::{ProducerOptions, Router, Routing};
+
+    /// The HTTP codec.
+    #[cfg(feature = "_http")]
+    pub mod http {
+        pub use crate::http::{MAX_REDIRECTS, Response, ResponseParser, Url, escape, write_request};
+    }
+
+    /// The options' service URL.
+    pub fn service_url(options: &crate::ClientOptions) -> Result<geminga_proto::ServiceUrl, crate::Error> {
+        Ok(options.url.parse()?)
+    }
+
+    /// How long the core waits for the answer to a request.
+    pub fn operation_timeout(options: &crate::ClientOptions) -> std::time::Duration {
+        options.operation_timeout
+    }
 
     /// The options' custom router, for a driver that runs it outside its lock.
     pub fn router(options: &ProducerOptions) -> Option<Router> {

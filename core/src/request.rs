@@ -38,6 +38,8 @@ pub struct Dial {
     pub(crate) address: Address,
     pub(crate) tls: bool,
     pub(crate) for_listings: bool,
+    #[cfg(feature = "http-lookup")]
+    pub(crate) http: bool,
 }
 
 impl Dial {

@@ -16,9 +16,13 @@ pub(crate) type Resolver = Box<dyn Fn(Address) -> BoxFuture<'static, io::Result<
 impl Driver {
     /// Connects, with TLS if there is a server name.
     pub(crate) async fn connect(&self, address: &Address, server_name: Option<&str>) -> Result<Box<dyn Socket>, Error> {
-        if server_name.is_some() {
-            return Err(Error::new(ErrorKind::InvalidSettings, "this build has no TLS"));
+        match server_name {
+            Some(name) => self.connect_tls(address, name).await,
+            None => self.connect_plain(address).await,
         }
+    }
+
+    pub(crate) async fn connect_plain(&self, address: &Address) -> Result<Box<dyn Socket>, Error> {
         let addresses = match &self.resolver {
             Some(resolve) => resolve(address.clone()),
             None => self.runtime.resolve(address.host(), address.port()),

@@ -29,6 +29,7 @@ async fn serve(driver: &Arc<Driver>, dial: &Dial) -> Result<(), Error> {
         }
     });
     let Some(socket) = socket.await.transpose()? else { return Ok(()) };
+    let _session = driver.security.begin(link);
     driver.with(|state, clock| state.core.handle_connected(clock, link));
     let mut pump =
         Pump { driver, link, socket, inbound: Inbound::new(dial), transmit: Transmit::new(), writing: false };

@@ -3,6 +3,7 @@
 mod connect;
 mod line;
 mod link;
+mod security;
 mod state;
 mod waiters;
 
@@ -15,6 +16,7 @@ use geminga_core::{Clock, Error, ErrorKind, Handle, Job, OperationId, Output, Re
 
 pub(crate) use self::connect::Resolver;
 pub(crate) use self::line::Place;
+pub(crate) use self::security::{Security, SecuritySettings};
 use self::state::Effects;
 pub(crate) use self::state::State;
 pub(crate) use self::waiters::{Interest, Waiter};
@@ -26,6 +28,7 @@ pub(crate) struct Driver {
     state: Mutex<State>,
     pub(crate) runtime: Box<dyn Runtime>,
     resolver: Option<Resolver>,
+    pub(crate) security: Security,
 }
 
 /// Keeps the client open. Handles hold it and tasks do not, so dropping the last handle closes the client.
@@ -35,8 +38,13 @@ pub(crate) type Core = geminga_core::Client;
 pub(crate) type Outcome = Arc<Slot<Result<Output, Error>>>;
 
 impl Driver {
-    pub(crate) fn start(runtime: Box<dyn Runtime>, core: Core, resolver: Option<Resolver>) -> Owner {
-        let driver = Arc::new(Self { state: Mutex::new(State::new(core)), runtime, resolver });
+    pub(crate) fn start(
+        runtime: Box<dyn Runtime>,
+        core: Core,
+        resolver: Option<Resolver>,
+        security: Security,
+    ) -> Owner {
+        let driver = Arc::new(Self { state: Mutex::new(State::new(core)), runtime, resolver, security });
         // Made out here, so that it also works if the runtime drops the task without ever polling it.
         let alive = Alive(driver.clone());
         driver.runtime.spawn(Box::pin(async move { alive.run_timers().await }));
@@ -109,6 +117,11 @@ impl Driver {
         match request {
             Request::Dial(dial) => self.runtime.spawn(Box::pin(link::run(self.clone(), dial))),
             Request::Job(job) => self.run_heavy(job),
+            Request::Credentials(request) => self.fetch_credentials(request),
+            #[cfg(feature = "encryption")]
+            Request::WrapKey(request) => self.wrap_key(request),
+            #[cfg(feature = "encryption")]
+            Request::UnwrapKey(request) => self.unwrap_key(request),
             request => self.with(|state, clock| state.core.decline(clock, request)),
         }
     }

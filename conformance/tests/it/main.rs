@@ -8,6 +8,7 @@ mod producing;
 mod reading;
 mod recovery;
 mod redelivery;
+mod secure;
 mod stress;
 mod topics;
 mod transactions;

@@ -139,6 +139,8 @@ impl Parts {
                 cx.command_came(link, *command)?;
                 self.settle(cx);
             }
+            #[cfg(feature = "http-lookup")]
+            Incoming::Http(response) => cx.http_answered(link, &response)?,
             Incoming::Progress => drop(cx.heard_from(link)),
             Incoming::Broken(error) => return Err(error),
         }

@@ -78,7 +78,7 @@ impl Cx<'_> {
         self.put_on(id, link, command.name(), |out| command.write_frame(out));
     }
 
-    fn put_on(&mut self, id: CallId, link: LinkId, name: &'static str, frame: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn put_on(&mut self, id: CallId, link: LinkId, name: &'static str, frame: impl FnOnce(&mut Vec<u8>)) {
         if !self.net.links.contains_key(&link) {
             return self.finish(id, Err(Error::new(crate::ErrorKind::Connection, "the connection was lost")));
         }

@@ -4,6 +4,7 @@ use geminga_proto::ServiceUrl;
 
 use super::{Lane, Route};
 use crate::context::{Cx, Shared};
+use crate::options::require;
 use crate::random::Random;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
@@ -32,7 +33,8 @@ impl Cluster {
             return Err(Error::settings("the failover URL must use TLS exactly if the service URL does"));
         }
         if primary.is_http() || secondary.as_ref().is_some_and(ServiceUrl::is_http) {
-            return Err(Error::settings("the service URL must start with pulsar:// or pulsar+ssl://"));
+            require(cfg!(feature = "http-lookup"), "an HTTP service URL needs the cargo feature `http-lookup`")?;
+            require(options.lookup_properties.is_empty(), "lookup properties cannot be sent over HTTP")?;
         }
         let turn = random.below(primary.addresses().len() as u32) as usize;
         let timer = Timer::default();
@@ -145,5 +147,10 @@ impl Cx<'_> {
 }
 
 fn host(url: &ServiceUrl, turn: usize) -> Route {
-    Route { dial: url.addresses()[turn % url.addresses().len()].clone(), behind: None, tls: url.is_tls() }
+    Route {
+        dial: url.addresses()[turn % url.addresses().len()].clone(),
+        behind: None,
+        tls: url.is_tls(),
+        http: url.is_http(),
+    }
 }

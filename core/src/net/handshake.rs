@@ -28,6 +28,10 @@ impl Cx<'_> {
     pub(crate) fn connected(&mut self, id: LinkId) {
         let Some(link) = self.net.links.get_mut(&id).filter(|link| link.phase == Phase::Dialing) else { return };
         link.phase = Phase::Connected;
+        #[cfg(feature = "http-lookup")]
+        if link.route.http {
+            return self.http_connected(id);
+        }
         self.need_credentials(id, AuthStep::Connect);
     }
 
@@ -67,6 +71,7 @@ impl Cx<'_> {
         let Some((_, step)) = link.handshake.asked.take_if(|(serial, _)| *serial == request.serial) else { return };
         match credentials {
             Ok(credentials) => self.authenticate(id, &credentials),
+            Err(error) if link.route.http => self.fail_link(id, error),
             // The broker serves the link until its next check, so an outage that ends before then costs nothing.
             Err(error) if link.phase == Phase::Ready && step == AuthStep::Refresh && error.is_retryable() => {
                 tracing::warn!(%error, "could not refresh the credentials");
@@ -91,7 +96,7 @@ impl Cx<'_> {
         }
     }
 
-    fn need_credentials(&mut self, id: LinkId, step: AuthStep) {
+    pub(super) fn need_credentials(&mut self, id: LinkId, step: AuthStep) {
         match self.options.credentials.clone() {
             CredentialSource::Fixed(credentials) => self.authenticate(id, &credentials),
             CredentialSource::Requested => {
@@ -107,6 +112,10 @@ impl Cx<'_> {
     fn authenticate(&mut self, id: LinkId, credentials: &Credentials) {
         let shared: &mut Shared = self;
         let Some(link) = shared.net.links.get_mut(&id) else { return };
+        #[cfg(feature = "http-lookup")]
+        if link.route.http {
+            return self.http_authenticate(id, Some(credentials));
+        }
         let client_version = match &shared.options.description {
             Some(description) => format!("{CLIENT_VERSION}-{description}"),
             None => CLIENT_VERSION.to_owned(),

@@ -26,28 +26,52 @@ pub struct Inbound {
     for_listings: bool,
     parsed: Vec<Incoming>,
     broken: bool,
+    #[cfg(feature = "http-lookup")]
+    http: Option<Box<super::http::Responses>>,
 }
 
 impl Inbound {
     /// The buffer for the link that `dial` makes.
     pub fn new(dial: &Dial) -> Self {
         let parser = FrameParser::new(HANDSHAKE_FRAME);
-        Self { link: dial.link, parser, for_listings: dial.for_listings, parsed: Vec::new(), broken: false }
+        Self {
+            link: dial.link,
+            parser,
+            for_listings: dial.for_listings,
+            parsed: Vec::new(),
+            broken: false,
+            #[cfg(feature = "http-lookup")]
+            http: dial.http.then(|| Box::new(super::http::Responses::new())),
+        }
     }
 
     /// Room for the next read. It is never empty.
     pub fn buffer(&mut self) -> &mut [u8] {
+        #[cfg(feature = "http-lookup")]
+        if let Some(http) = &mut self.http {
+            return http.buffer();
+        }
         self.parser.buffer()
     }
 
     /// Parses what a read put at the start of the buffer.
     pub fn filled(&mut self, count: usize) -> Input<'_> {
+        #[cfg(feature = "http-lookup")]
+        if let Some(http) = &mut self.http {
+            http.filled(count, &mut self.parsed);
+            return Input { link: self.link, frames: &mut self.parsed };
+        }
         self.parser.filled(count);
         self.parse(count)
     }
 
     /// Copies and parses bytes that were read elsewhere.
     pub fn extend(&mut self, bytes: &[u8]) -> Input<'_> {
+        #[cfg(feature = "http-lookup")]
+        if let Some(http) = &mut self.http {
+            http.extend(bytes, &mut self.parsed);
+            return Input { link: self.link, frames: &mut self.parsed };
+        }
         self.parser.extend(bytes);
         self.parse(bytes.len())
     }
@@ -115,6 +139,8 @@ pub(crate) enum Incoming {
     Command(Box<Command>),
     /// Part of a large frame came, so the peer is alive.
     Progress,
+    #[cfg(feature = "http-lookup")]
+    Http(Box<crate::http::Response>),
     Broken(Error),
 }
 

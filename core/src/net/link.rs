@@ -18,9 +18,11 @@ use crate::{Dial, Error, ErrorKind, LinkId, Request};
 
 pub(super) struct Link {
     pub(super) route: Route,
-    lane: Lane,
+    pub(super) lane: Lane,
     pub(super) phase: Phase,
     pub(super) handshake: Handshake,
+    #[cfg(feature = "http-lookup")]
+    pub(super) exchanges: super::http::Exchanges,
     pub(super) peer: Peer,
     /// Frames of the link's own: they go first, and before the handshake is over nothing else does.
     pub(super) urgent: Vec<u8>,
@@ -77,7 +79,14 @@ impl Cx<'_> {
             return link;
         }
         let (id, now, route) = (LinkId(self.serial()), self.now(), key.0.clone());
-        let dial = Dial { link: id, address: route.dial.clone(), tls: route.tls, for_listings: lane == Lane::Listings };
+        let dial = Dial {
+            link: id,
+            address: route.dial.clone(),
+            tls: route.tls,
+            for_listings: lane == Lane::Listings,
+            #[cfg(feature = "http-lookup")]
+            http: route.http,
+        };
         let (mut timer, deadline) = (Timer::default(), now + self.options.connect_timeout);
         self.timers.set(&mut timer, deadline, Target::Link(id));
         let link = Link {
@@ -85,6 +94,8 @@ impl Cx<'_> {
             lane,
             phase: Phase::Dialing,
             handshake: Handshake::default(),
+            #[cfg(feature = "http-lookup")]
+            exchanges: Default::default(),
             peer: Peer::default(),
             urgent: Vec::new(),
             pong_owed: false,
@@ -115,6 +126,8 @@ impl Cx<'_> {
             Phase::Dialing => "connecting",
             _ if link.handshake.awaits_credentials() && link.phase != Phase::Ready => "waiting for credentials",
             Phase::Connected | Phase::Greeting => "waiting for the handshake's answer",
+            #[cfg(feature = "http-lookup")]
+            Phase::Ready if link.route.http => return self.http_tick(id),
             Phase::Ready if !mem::take(&mut link.heard) => "waiting for an answer to a keep-alive ping",
             Phase::Ready => {
                 let idle = shared.options.idle_timeout.is_some_and(|limit| now.since(link.last_used) >= limit);
@@ -146,7 +159,7 @@ impl Cx<'_> {
     }
 
     /// Forgets a link, and fails all that depends on it.
-    fn remove_link(&mut self, id: LinkId, error: &Error) {
+    pub(super) fn remove_link(&mut self, id: LinkId, error: &Error) {
         let Some(mut link) = self.net.links.remove(&id) else { return };
         self.timers.cancel(&mut link.timer);
         self.net.pool.remove(&(link.route, link.lane));

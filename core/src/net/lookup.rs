@@ -35,7 +35,7 @@ pub(crate) enum Question {
 
 /// One attempt at a question.
 pub(super) struct Inquiry {
-    question: Question,
+    pub(super) question: Question,
     /// The host of the service URL that was asked first. It is the proxy, if the answer says to use one.
     entrance: Route,
     redirects: u8,
@@ -51,6 +51,15 @@ impl Cx<'_> {
         question: Question,
     ) -> CallId {
         let entrance = self.net.cluster.entrance(cluster);
+        #[cfg(feature = "http-lookup")]
+        if entrance.http {
+            let id = self.new_call(target, deadline, "");
+            self.net.calls.entry(id).and_modify(|call| {
+                call.inquiry = Some(Box::new(Inquiry { question, entrance: entrance.clone(), redirects: 0 }));
+            });
+            self.ask_over_http(id, entrance);
+            return id;
+        }
         let lane = if matches!(question, Question::Topics { .. }) { Lane::Listings } else { Lane::Traffic(0) };
         let (link, id) = (self.pooled(entrance.clone(), lane), self.new_call(target, deadline, ""));
         self.send_call(id, link, &self.phrase(&question, id, false));
@@ -60,7 +69,7 @@ impl Cx<'_> {
         id
     }
 
-    fn phrase(&self, question: &Question, CallId(request_id): CallId, authoritative: bool) -> Command {
+    pub(super) fn phrase(&self, question: &Question, CallId(request_id): CallId, authoritative: bool) -> Command {
         match question {
             Question::Locate(topic) => Command::from(pb::CommandLookupTopic {
                 topic: topic.to_string(),
@@ -135,7 +144,7 @@ impl Cx<'_> {
 }
 
 impl Inquiry {
-    fn route(&mut self, reply: &pb::CommandLookupTopicResponse) -> Result<Route, Error> {
+    pub(super) fn route(&mut self, reply: &pb::CommandLookupTopicResponse) -> Result<Route, Error> {
         self.redirects += u8::from(reply.response == Some(REDIRECT));
         if self.redirects > MAX_REDIRECTS {
             return Err(Error::protocol(format_args!("the lookup was redirected more than {MAX_REDIRECTS} times")));
@@ -144,7 +153,7 @@ impl Inquiry {
         let broker = broker_url(tls, &reply.broker_service_url, &reply.broker_service_url_tls)?.addresses()[0].clone();
         Ok(match reply.proxy_through_service_url() {
             true => Route { behind: Some(broker), ..self.entrance.clone() },
-            false => Route { dial: broker, behind: None, tls },
+            false => Route { dial: broker, behind: None, tls, http: false },
         })
     }
 }

@@ -4,6 +4,8 @@ mod calls;
 mod cluster;
 mod frames;
 mod handshake;
+#[cfg(feature = "http-lookup")]
+mod http;
 mod inbound;
 mod link;
 mod lookup;
@@ -67,6 +69,8 @@ pub(crate) struct Route {
     /// The broker behind `dial`, if that is a proxy.
     behind: Option<Address>,
     tls: bool,
+    /// Whether it leads to a web server, which only takes questions.
+    http: bool,
 }
 
 impl Route {
@@ -74,7 +78,7 @@ impl Route {
     fn toward(&self, broker: Address) -> Self {
         match self.behind {
             Some(_) => Self { behind: Some(broker), ..self.clone() },
-            None => Self { dial: broker, behind: None, tls: self.tls },
+            None => Self { dial: broker, ..self.clone() },
         }
     }
 }
@@ -85,4 +89,7 @@ enum Lane {
     Traffic(u32),
     /// A namespace's listing is one frame of any size, so it has a link of its own with a higher limit.
     Listings,
+    /// An HTTP link that has had its last response, and is no longer in the pool.
+    #[cfg(feature = "http-lookup")]
+    Spent,
 }

@@ -1,0 +1,171 @@
+//! Ways to tell a broker who the client is, for [`ClientBuilder::authentication`](crate::ClientBuilder::authentication).
+//!
+//! [`Credentials`] that never change, such as [`Credentials::basic`], are an [`Authentication`] as they are.
+
+#[cfg(feature = "athenz")]
+mod athenz;
+#[cfg(feature = "_http")]
+mod issuer;
+#[cfg(feature = "oauth2")]
+mod oauth2;
+#[cfg(feature = "auth-plugins")]
+mod plugin;
+mod token;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+pub use geminga_core::AuthStep;
+use geminga_core::CredentialsRequest;
+
+#[cfg(feature = "athenz")]
+pub use self::athenz::Athenz;
+#[cfg(feature = "oauth2")]
+pub use self::oauth2::OAuth2;
+#[cfg(feature = "auth-plugins")]
+pub use self::plugin::from_plugin;
+pub use self::token::Token;
+#[cfg(feature = "_tls")]
+use crate::Identity;
+use crate::driver::Driver;
+use crate::runtime::{BoxFuture, Runtime};
+use crate::{Address, Credentials, Error};
+
+/// A source of credentials. It is asked for each new connection, each challenge and each HTTP lookup.
+///
+/// ```
+/// use geminga::auth::{AuthContext, AuthStep, Authentication};
+/// use geminga::{Credentials, Error, runtime::BoxFuture};
+///
+/// struct Echo;
+///
+/// impl Authentication for Echo {
+///     fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
+///         Box::pin(async move {
+///             Ok(match context.step() {
+///                 AuthStep::Challenge(data) => Credentials::new("echo", data.to_vec()),
+///                 _ => Credentials::new("echo", "hello"),
+///             })
+///         })
+///     }
+/// }
+/// ```
+pub trait Authentication: Send + Sync + 'static {
+    /// The answer to [`AuthContext::step`]. The future is dropped if the connection ends first.
+    ///
+    /// Fail with [`CredentialsUnavailable`](crate::ErrorKind::CredentialsUnavailable) to be asked again after a
+    /// back-off, and with [`CredentialsRejected`](crate::ErrorKind::CredentialsRejected) to fail the open.
+    fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>>;
+
+    /// Finds mistakes in the settings, once, when the client is built.
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The certificate that connections to brokers must show for this method to work.
+    #[cfg(feature = "_tls")]
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
+}
+
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        impl<A: Authentication + ?Sized> Authentication for $pointer<A> {
+            fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
+                (**self).credentials(context)
+            }
+
+            fn check(&self) -> Result<(), Error> {
+                (**self).check()
+            }
+
+            #[cfg(feature = "_tls")]
+            fn identity(&self) -> Option<Identity> {
+                (**self).identity()
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);
+
+impl Authentication for Credentials {
+    fn credentials<'a>(&'a self, _: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
+        Box::pin(std::future::ready(Ok(self.clone())))
+    }
+}
+
+/// Authenticates by a client certificate, whose common name is the role.
+#[cfg(feature = "_tls")]
+#[derive(Clone, Debug)]
+pub struct ClientCertificate(Identity);
+
+#[cfg(feature = "_tls")]
+impl ClientCertificate {
+    /// Shows `identity` on every connection to a broker.
+    pub fn new(identity: Identity) -> Self {
+        Self(identity)
+    }
+}
+
+#[cfg(feature = "_tls")]
+impl Authentication for ClientCertificate {
+    fn credentials<'a>(&'a self, _: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
+        Box::pin(std::future::ready(Ok(Credentials::client_certificate())))
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(self.0.clone())
+    }
+}
+
+/// Why an [`Authentication`] is asked, and for whom.
+pub struct AuthContext {
+    driver: Arc<Driver>,
+    address: Address,
+    step: AuthStep,
+    memory: Memory,
+}
+
+pub(crate) type Memory = Vec<Box<dyn Any + Send + Sync>>;
+
+impl AuthContext {
+    pub(crate) fn new(driver: Arc<Driver>, request: &CredentialsRequest, memory: Memory) -> Self {
+        Self { driver, address: request.address().clone(), step: request.step().clone(), memory }
+    }
+
+    pub(crate) fn into_memory(self) -> Memory {
+        self.memory
+    }
+
+    /// What the credentials answer.
+    pub fn step(&self) -> &AuthStep {
+        &self.step
+    }
+
+    /// The host that will get them.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The client's runtime.
+    pub fn runtime(&self) -> &dyn Runtime {
+        &*self.driver.runtime
+    }
+
+    /// This connection's value of the type `T`. It lasts from step to step, and is dropped with the connection.
+    pub fn state<T: Default + Send + Sync + 'static>(&mut self) -> &mut T {
+        if !self.memory.iter().any(|value| value.is::<T>()) {
+            self.memory.push(Box::new(T::default()));
+        }
+        self.memory.iter_mut().find_map(|value| value.downcast_mut()).expect("it is there by now")
+    }
+}
+
+impl fmt::Debug for AuthContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AuthContext").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,142 @@
+//! HTTP URLs, and where a redirect may lead.
+
+use std::fmt;
+
+use geminga_proto::{Address, ServiceUrl};
+
+use crate::Error;
+
+/// An `http://` or `https://` URL. It is shown without its query.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Url {
+    tls: bool,
+    address: Address,
+    target: String,
+}
+
+impl Url {
+    pub(crate) fn new(tls: bool, address: Address, target: String) -> Self {
+        Self { tls, address, target }
+    }
+
+    /// Reads an absolute URL.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let text = text.trim();
+        let start = text.find("://").map_or(0, |at| at + 3);
+        let (origin, target) = text.split_at(text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at));
+        match ServiceUrl::parse(origin)? {
+            url if url.is_http() && url.addresses().len() == 1 => {
+                Ok(Self::new(url.is_tls(), url.addresses()[0].clone(), String::new()).at(target))
+            }
+            url => Err(Error::settings(format_args!("{url} is not an http:// or https:// URL with one host"))),
+        }
+    }
+
+    /// This URL with `rest`, which starts with a slash, after its path.
+    pub fn extend(&self, rest: &str) -> Self {
+        self.at(&format!("{}{rest}", self.path().trim_end_matches('/')))
+    }
+
+    /// Where a server at this URL sends us. It is never from TLS to plain text.
+    pub fn follow(&self, location: &str) -> Result<Self, Error> {
+        let has_scheme = location.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
+        let next = match location.as_bytes() {
+            [b'/', b'/', ..] => Self::parse(&format!("{}:{location}", self.scheme())),
+            [b'/', ..] => Ok(self.at(location)),
+            [b'?', ..] => Ok(self.at(&format!("{}{location}", self.path()))),
+            _ if has_scheme => Self::parse(location),
+            _ => Ok(self.at(&format!("{}/{location}", self.path().rsplit_once('/').unwrap_or_default().0))),
+        };
+        match next.map_err(|error| Error::protocol("the server named a bad URL").because(error))? {
+            next if self.tls && !next.tls => {
+                Err(Error::settings(format_args!("{self} sends us on to {next}, which is plain text")))
+            }
+            next => Ok(next),
+        }
+    }
+
+    /// Whether it is `https://`.
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
+    /// The host and port.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn target(&self) -> &str {
+        &self.target
+    }
+
+    pub(super) fn authority(&self) -> String {
+        let full = self.address.to_string();
+        full.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&full).to_owned()
+    }
+
+    fn at(&self, target: &str) -> Self {
+        let target = target.split('#').next().unwrap_or_default();
+        let slash = if target.starts_with('/') { "" } else { "/" };
+        Self { target: format!("{slash}{}", escape_unless(target, |byte| byte.is_ascii_graphic())), ..self.clone() }
+    }
+
+    fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme(), self.authority(), self.path())
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Percent-encodes one segment of a path, or one value of a query or a form.
+pub fn escape(text: &str) -> String {
+    escape_unless(text, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+}
+
+fn escape_unless(text: &str, keep: impl Fn(u8) -> bool) -> String {
+    let mut out = String::with_capacity(3 * text.len());
+    for byte in text.bytes() {
+        let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
+        match keep(byte) {
+            true => out.push(byte.into()),
+            false => out.extend(['%', digit(byte >> 4), digit(byte & 15)]),
+        }
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_is_resolved_and_never_leaves_tls() {
+        let from = Url::parse("https://a/b/c?d").unwrap();
+        for (location, authority, target) in [
+            ("https://[::1]:8443/x?y=a@b#z", "[::1]:8443", "/x?y=a@b"),
+            ("//e", "e", "/"),
+            ("/x y", "a", "/x%20y"),
+            ("x?u=http://y", "a", "/b/x?u=http://y"),
+            ("?e", "a", "/b/c?e"),
+        ] {
+            let next = from.follow(location).unwrap();
+            assert_eq!((next.is_tls(), &*next.authority(), next.target()), (true, authority, target));
+        }
+        for location in ["http://a/b", "HTTP://a:443/", "pulsar+ssl://a", "https://u:p@a/", "https://a,b/"] {
+            assert!(from.follow(location).is_err(), "{location}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The REST form of each question, and of its answer.
+
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::pb;
+use geminga_proto::internal::pb::command_lookup_topic_response::LookupType;
+use geminga_proto::{ErrorCode, TopicName};
+use serde_json::Value;
+
+use crate::http::{Response, escape};
+use crate::net::Question;
+use crate::{ClientOptions, Error, ErrorKind};
+
+pub(super) enum Answer {
+    Command(Box<Command>),
+    /// REST gives a schema as text, which is not always its bytes, so the topic's broker is asked for it.
+    AskAt(Box<pb::CommandLookupTopicResponse>),
+}
+
+pub(super) fn target(question: &Question, options: &ClientOptions) -> String {
+    match question {
+        Question::Locate(topic) | Question::Schema { topic, .. } => {
+            let listener = options.listener_name.as_deref().filter(|name| !name.trim().is_empty());
+            let query = listener.map(|name| format!("?listenerName={}", escape(name))).unwrap_or_default();
+            format!("/lookup/v2/topic/{}{query}", path(topic))
+        }
+        Question::Partitions { topic, create } => {
+            format!("/admin/v2/{}/partitions?checkAllowAutoCreation={create}", path(topic))
+        }
+        Question::Topics { namespace, persistent, non_persistent } => {
+            let mode = match (persistent, non_persistent) {
+                (true, true) => "ALL",
+                (false, true) => "NON_PERSISTENT",
+                (_, false) => "PERSISTENT",
+            };
+            format!("/admin/v2/namespaces/{}/topics?mode={mode}", segments(namespace))
+        }
+    }
+}
+
+pub(super) fn answer(question: &Question, response: &Response) -> Result<Answer, Error> {
+    if response.status != 200 {
+        return Err(refusal(response));
+    }
+    let malformed = || Error::protocol("the HTTP response is not the JSON that a broker sends");
+    let json: Value = serde_json::from_slice(&response.body).map_err(|_| malformed())?;
+    let owner = || {
+        let text = |name: &str| Some(json.get(name)?.as_str()?.to_owned());
+        json.is_object().then(|| pb::CommandLookupTopicResponse {
+            broker_service_url: text("brokerUrl"),
+            broker_service_url_tls: text("brokerUrlTls"),
+            response: Some(LookupType::Connect.into()),
+            ..Default::default()
+        })
+    };
+    let command = match question {
+        Question::Schema { .. } => return owner().map(|owner| Answer::AskAt(Box::new(owner))).ok_or_else(malformed),
+        Question::Locate(_) => owner().map(Command::from),
+        Question::Partitions { .. } => json["partitions"].as_u64().map(|count| {
+            let partitions = Some(count.try_into().unwrap_or(u32::MAX));
+            Command::from(pb::CommandPartitionedTopicMetadataResponse { partitions, ..Default::default() })
+        }),
+        Question::Topics { .. } => serde_json::from_value(json)
+            .ok()
+            .map(|topics| Command::from(pb::CommandGetTopicsOfNamespaceResponse { topics, ..Default::default() })),
+    };
+    command.map(|command| Answer::Command(Box::new(command))).ok_or_else(malformed)
+}
+
+/// Gives a status the code that the same refusal has in the binary protocol.
+pub(super) fn refusal(response: &Response) -> Error {
+    let json: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    let reason = json["reason"].as_str().or(json["message"].as_str()).unwrap_or_default();
+    let kind = match response.status {
+        // A broker's filter refuses unknown callers, and has no `reason`; a route refuses known ones, and has one.
+        401 if json["reason"].is_string()
+            && !reason.to_ascii_lowercase().contains("authenticat")
+            && !reason.contains("token") =>
+        {
+            ErrorKind::Refused(ErrorCode::AuthorizationError)
+        }
+        401 => ErrorKind::Refused(ErrorCode::AuthenticationError),
+        403 => ErrorKind::Refused(ErrorCode::AuthorizationError),
+        404 => ErrorKind::Refused(ErrorCode::TopicNotFound),
+        429 => ErrorKind::Refused(ErrorCode::TooManyRequests),
+        502..=504 => ErrorKind::Refused(ErrorCode::ServiceNotReady),
+        status => ErrorKind::Http(status),
+    };
+    let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
+    Error::new(kind, format!("HTTP {} {reason}", response.status).trim_end())
+}
+
+fn path(topic: &TopicName) -> String {
+    let domain = if topic.is_persistent() { "persistent" } else { "non-persistent" };
+    format!("{domain}/{}/{}", segments(topic.namespace()), escape(topic.local_name()))
+}
+
+fn segments(namespace: &str) -> String {
+    namespace.split('/').map(escape).collect::<Vec<_>>().join("/")
+}
+
+const MAX_REASON: usize = 1024;
