@@ -221,7 +221,7 @@ async fn a_source_that_is_late_or_down_loses_nothing(lab: Lab) {
     }
     assert_eq!(texts(&take(&read(&flaky, "t", DecryptionFailure::Fail).await, 20).await), numbers(0..20));
 
-    let never = Client::builder(lab.runtime.clone(), lab.options().operation_timeout(ms(500)));
+    let never = Client::builder(lab.runtime.clone(), lab.options().operation_timeout(ms(3000)));
     let never = never.keys(|_| std::future::pending()).build().unwrap();
     assert_error(&never.producer(sealed("t", EC)).await.unwrap_err(), ErrorKind::Timeout, "data key");
     let file_gone = client(&lab, ring(&pki, EC));

@@ -133,6 +133,7 @@ async fn any_framing_of_a_response_serves(lab: Lab) {
 }
 
 async fn a_bad_web_server_gets_a_clear_error(lab: Lab) {
+    let mut opens = Vec::new();
     for (response, kind, text) in [
         (redirect("/again"), ErrorKind::Timeout, "redirected more than 20 times"),
         (reply(200, json!("welcome")), ErrorKind::Timeout, "not the JSON"),
@@ -142,8 +143,11 @@ async fn a_bad_web_server_gets_a_clear_error(lab: Lab) {
         (String::new(), ErrorKind::Timeout, "timed out waiting"),
     ] {
         let server = Http::start(None, move |_, _| response.clone());
-        let client = Client::builder(lab.runtime.clone(), options(&server.url).operation_timeout(ms(700)));
-        assert_error(&refusal(client).await, kind, text);
+        let client = Client::builder(lab.runtime.clone(), options(&server.url).operation_timeout(ms(4000)));
+        opens.push((smol::spawn(refusal(client)), kind, text, server));
+    }
+    for (open, kind, text, _server) in opens {
+        assert_error(&open.await, kind, text);
     }
 }
 

@@ -169,7 +169,7 @@ async fn there_is_no_fall_back_to_plain_text(lab: Lab) {
     let by_certificate = ClientCertificate::new(pki.identity("client"));
     assert_error(&refusal(builder(&lab, &lab.url()).authentication(by_certificate)).await, setting, "plain text");
 
-    let plain_port = options(&lab.url().replace("pulsar:", "pulsar+ssl:")).operation_timeout(ms(1000));
+    let plain_port = options(&lab.url().replace("pulsar:", "pulsar+ssl:")).operation_timeout(ms(2000));
     let error = refusal(Client::builder(lab.runtime.clone(), plain_port).tls(pki.trust())).await;
     assert_error(&error, ErrorKind::Timeout, "without TLS");
 

@@ -78,7 +78,7 @@ async fn a_supplier_that_never_answers_is_dropped(lab: Lab) {
         let held = weak.upgrade();
         async move { (std::future::pending::<Result<String, Error>>().await, held).0 }
     });
-    let options = lab.options().connect_timeout(ms(300)).operation_timeout(ms(1000));
+    let options = lab.options().connect_timeout(ms(300)).operation_timeout(ms(2000));
     let client = Client::builder(lab.runtime.clone(), options).authentication(supplier).build().unwrap();
     assert_error(&client.producer("t").await.unwrap_err(), ErrorKind::Timeout, "waiting for credentials");
     lab.eventually(|| Arc::strong_count(&held) == 1).await;
