@@ -137,7 +137,7 @@ impl Args {
         if let Some(timeout) = self.timeout {
             options = options.connect_timeout(timeout).operation_timeout(timeout);
         }
-        self.security.client_options(options)
+        self.security.client_options(self.runtime, options)
     }
 }
 

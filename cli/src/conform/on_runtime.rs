@@ -55,7 +55,7 @@ impl OnRuntime {
         security: &Security,
     ) -> Result<Self, Failure> {
         let timer = runtime.timer();
-        let client = security.builder(Client::builder(runtime, options))?.build()?;
+        let client = security.builder(Client::builder(runtime, options)).build()?;
         Ok(Self {
             client,
             producer: None,

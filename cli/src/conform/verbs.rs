@@ -117,6 +117,15 @@ pub(super) fn consume(session: &mut dyn Session, args: &Args, consume: &Consume)
     if consume.txn.is_some() {
         session.begin(TRANSACTION_TIMEOUT)?;
     }
+    if let Err(failure) = take(session, consume) {
+        // The acks of what was printed still go out.
+        let _ = session.close();
+        return Err(failure);
+    }
+    finish(session, consume.txn)
+}
+
+fn take(session: &mut dyn Session, consume: &Consume) -> Result<(), Failure> {
     say(format_args!("subscribed=true"))?;
     let (mut taken, mut last) = (0, None);
     while taken < consume.count {
@@ -137,7 +146,7 @@ pub(super) fn consume(session: &mut dyn Session, args: &Args, consume: &Consume)
     if let Some(last) = last.filter(|_| consume.ack == Acking::Cumulative) {
         session.settle(last, Settle::Cumulative)?;
     }
-    finish(session, consume.txn)
+    Ok(())
 }
 
 /// Names a message that cannot be read, and gives `None` for it. The end of a topic is like no message.

@@ -1,6 +1,7 @@
 //! The client on real brokers.
 
 mod acking;
+mod admin;
 mod closing;
 mod front_door;
 mod interop;
