@@ -90,6 +90,13 @@ impl Consumer {
         self.0.call(|mut consumer, clock| consumer.retry_after(clock, id, delay))
     }
 
+    /// Copies a message to the dead-letter topic now, whatever attempts it has left, and acknowledges it once the copy
+    /// is stored. The consumer needs a [policy](crate::ConsumerOptions::dead_letter).
+    pub fn dead_letter(&self, message: impl Into<MessageId>) -> Result<(), Error> {
+        let id = message.into();
+        self.0.call(|mut consumer, clock| consumer.dead_letter(clock, id))
+    }
+
     /// Has every message that is not acknowledged delivered again, at once.
     pub fn redeliver_all(&self) -> Result<(), Error> {
         self.0.call(|mut consumer, clock| consumer.redeliver_all(clock))

@@ -87,6 +87,8 @@ mod producer;
 mod query;
 mod random;
 mod request;
+#[cfg(feature = "schema")]
+pub mod schema;
 mod schema_info;
 mod signal;
 mod time;

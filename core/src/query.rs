@@ -1,5 +1,7 @@
 //! A question for the cluster that is asked until it has an answer or its deadline passes.
 
+use geminga_proto::ServiceUrl;
+
 use crate::Error;
 use crate::backoff::Retry;
 use crate::context::Cx;
@@ -11,6 +13,7 @@ use crate::time::Time;
 pub(crate) struct Query {
     question: Question,
     target: Target,
+    cluster: Option<Box<ServiceUrl>>,
     call: Option<CallId>,
     retry: Retry,
 }
@@ -24,7 +27,19 @@ pub(crate) enum Progress {
 
 impl Query {
     pub(crate) fn start(cx: &mut Cx<'_>, target: Target, deadline: Time, question: Question) -> Self {
-        let mut this = Self { question, target, call: None, retry: Retry::until(deadline) };
+        Self::start_in(cx, target, None, deadline, question)
+    }
+
+    /// Asks another cluster than the client's own, if one is given.
+    pub(crate) fn start_in(
+        cx: &mut Cx<'_>,
+        target: Target,
+        cluster: Option<&ServiceUrl>,
+        deadline: Time,
+        question: Question,
+    ) -> Self {
+        let cluster = cluster.cloned().map(Box::new);
+        let mut this = Self { question, target, cluster, call: None, retry: Retry::until(deadline) };
         this.ask(cx);
         this
     }
@@ -58,6 +73,6 @@ impl Query {
 
     fn ask(&mut self, cx: &mut Cx<'_>) {
         let deadline = self.retry.attempt_deadline(cx);
-        self.call = Some(cx.ask(self.target, None, deadline, self.question.clone()));
+        self.call = Some(cx.ask(self.target, self.cluster.as_deref(), deadline, self.question.clone()));
     }
 }

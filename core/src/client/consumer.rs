@@ -108,6 +108,12 @@ impl<'a> ConsumerRef<'a> {
         self.run(clock, |cx, consumer| consumer.nack(cx, id, Some(delay)))
     }
 
+    /// Copies a message to the dead-letter topic now, whatever attempts it has left, and acknowledges it once the copy
+    /// is stored. The consumer needs a [policy](crate::ConsumerOptions::dead_letter).
+    pub fn dead_letter(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
+        self.run(clock, |_, consumer| consumer.dead_letter(id))
+    }
+
     /// Has every message that is not acknowledged delivered again, at once.
     pub fn redeliver_all(&mut self, clock: &impl Clock) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.redeliver_all(cx))

@@ -12,6 +12,7 @@ use geminga_proto::internal::metadata::Fields;
 use geminga_proto::internal::{base64, compress, entry};
 use geminga_proto::{Compression, MessageId, TopicName};
 
+use super::schemas::WriterSchema;
 use crate::net::Stored;
 use crate::time::from_millis;
 use crate::{Outgoing, SchemaInfo, WrappedKey};
@@ -41,7 +42,7 @@ pub(super) struct Entry {
     /// The member count, if it is handed over as a batch.
     pub(super) batch: Option<u32>,
     pub(super) redelivery_count: u32,
-    pub(super) schema: Option<SchemaInfo>,
+    pub(super) schema: Option<Arc<WriterSchema>>,
     pub(super) form: Form,
     pub(super) from_retry_topic: bool,
 }
@@ -214,7 +215,7 @@ impl Message {
 
     /// The schema that it was written with, if the consumer fetches schemas and the broker gave it.
     pub fn writer_schema(&self) -> Option<&SchemaInfo> {
-        self.entry.schema.as_ref()
+        self.writer()?.fetched.as_ref().ok()?.as_ref()
     }
 
     /// When the broker stored it, if the broker is set up to say.
@@ -254,6 +255,18 @@ impl Message {
             Entry { stored: self.entry.stored.without_payload(), unpacked: Some(body), ..Entry::clone(&self.entry) };
         let shift = |range: &Range<u32>| range.start.saturating_sub(start)..range.end.saturating_sub(start);
         Self { entry: Arc::new(entry), header: shift(&self.header), payload: shift(&self.payload), ..*self }
+    }
+
+    #[inline]
+    pub(crate) fn writer(&self) -> Option<&WriterSchema> {
+        self.entry.schema.as_deref()
+    }
+
+    /// Whether the payload is what the producer gave, and not ciphertext or a damaged part.
+    #[cfg(feature = "schema")]
+    #[inline]
+    pub(crate) fn is_readable(&self) -> bool {
+        self.entry.form == Form::Readable
     }
 
     pub(super) fn entry(&self) -> &Entry {

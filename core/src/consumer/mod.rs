@@ -222,6 +222,17 @@ impl Consumer {
         Ok(())
     }
 
+    pub(crate) fn dead_letter(&mut self, id: MessageId) -> Result<(), Error> {
+        self.check_acking(false)?;
+        if self.common.options.dead_letter.is_none() {
+            return Err(Error::call("the consumer has no dead-letter policy"));
+        }
+        match self.source_of(id)?.and_then(|source| self.sources.get_mut(&source)) {
+            Some(source) => source.dead_letter(&mut self.common, id),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn redeliver_all(&mut self, cx: &mut Cx<'_>) -> Result<(), Error> {
         self.check_open()?;
         self.check_not_reader()?;

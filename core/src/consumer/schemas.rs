@@ -1,15 +1,16 @@
 //! A consumer's cache of the schemas that messages were written with.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_proto::TopicName;
+use geminga_proto::{ServiceUrl, TopicName};
 
-use crate::SchemaInfo;
 use crate::context::Cx;
 use crate::net::Question;
 use crate::query::{Progress, Query};
 use crate::signal::{Reply, Signal, Target};
+use crate::{Error, SchemaInfo};
 
 /// One fetch runs at a time, however many messages wait for it.
 #[derive(Default)]
@@ -22,37 +23,42 @@ pub(super) struct WriterSchemas {
 struct Known {
     topic: TopicName,
     version: Bytes,
-    schema: Option<SchemaInfo>,
-    /// A failure serves only the entry that waited for it.
-    failed: bool,
+    writer: Arc<WriterSchema>,
+}
+
+/// What the messages of one version share.
+pub(crate) struct WriterSchema {
+    /// `None` if the broker has no such version.
+    pub(crate) fetched: Result<Option<SchemaInfo>, Error>,
+    #[cfg(feature = "schema")]
+    pub(crate) readings: crate::schema::Readings,
 }
 
 impl WriterSchemas {
-    /// The schema of that version, if the broker gave one. `None` while it is being fetched.
+    /// The schema of that version, or `None` while it is being fetched. `cluster` is the one that the topic has
+    /// migrated to.
     pub(super) fn get(
         &mut self,
         cx: &mut Cx<'_>,
         target: Target,
+        cluster: Option<&ServiceUrl>,
         topic: &TopicName,
         version: &[u8],
-    ) -> Option<Option<SchemaInfo>> {
-        let index = self.known.iter().position(|known| known.version == version && known.topic == *topic);
-        if let Some(known) = index.and_then(|index| self.known.remove(index)) {
-            let schema = known.schema.clone();
-            if !known.failed {
-                self.known.push_front(known);
+    ) -> Option<Arc<WriterSchema>> {
+        if let Some(index) = self.known.iter().position(|known| known.version == version && known.topic == *topic) {
+            let writer = self.known[index].writer.clone();
+            // A failure serves only the entry that waited for it.
+            if writer.fetched.is_err() {
+                self.known.remove(index);
+            } else if index > 0 {
+                self.known.remove(index).into_iter().for_each(|known| self.known.push_front(known));
             }
-            return Some(schema);
+            return Some(writer);
         }
         if self.fetch.is_none() {
             let (version, deadline) = (Bytes::copy_from_slice(version), cx.operation_deadline());
-            let query = Query::start(
-                cx,
-                target,
-                deadline,
-                Question::Schema { topic: topic.clone(), version: Some(version.clone()) },
-            );
-            self.fetch = Some((topic.clone(), version, query));
+            let question = Question::Schema { topic: topic.clone(), version: Some(version.clone()) };
+            self.fetch = Some((topic.clone(), version, Query::start_in(cx, target, cluster, deadline, question)));
         }
         None
     }
@@ -66,14 +72,19 @@ impl WriterSchemas {
             Progress::Ended(answer) => answer,
         };
         let (topic, version, _) = self.fetch.take()?;
-        let failed =
-            answer.as_ref().inspect_err(|error| tracing::warn!(%topic, %error, "could not fetch a schema")).is_err();
-        let schema = if let Ok(Reply::Schema(schema)) = answer { schema } else { None };
+        let writer = WriterSchema {
+            fetched: answer
+                .inspect_err(|error| tracing::warn!(%topic, %error, "could not fetch a schema"))
+                .map(|reply| if let Reply::Schema(schema) = reply { schema } else { None }),
+            #[cfg(feature = "schema")]
+            readings: crate::schema::Readings::default(),
+        };
         self.known.truncate(MAX_SCHEMAS - 1);
-        self.known.push_front(Known { topic, version, schema, failed });
+        self.known.push_front(Known { topic, version, writer: Arc::new(writer) });
         None
     }
 
+    /// Forgets every version, and the fetch.
     pub(super) fn stop(&mut self, cx: &mut Cx<'_>) {
         self.fetch.take().into_iter().for_each(|(_, _, mut query)| query.stop(cx));
         self.known.clear();

@@ -149,6 +149,9 @@ impl Consumer {
         };
         self.remove_source(cx, id, &Error::new(ErrorKind::Connection, "the topic has moved to another cluster"));
         if self.phase.is_live() {
+            // The other cluster numbers its schema versions in its own way.
+            self.common.schemas.stop(cx);
+            self.wake_sources(cx);
             self.add_source(cx, topic, origin, start, migrated_to);
         }
     }

@@ -324,6 +324,14 @@ impl<'a> Outgoing<'a> {
     }
 }
 
+impl Default for Outgoing<'_> {
+    /// An empty payload, to set metadata on before the payload is known.
+    #[inline]
+    fn default() -> Self {
+        Self::with(Payload::Borrowed(&[]))
+    }
+}
+
 impl<'a> From<&'a Outgoing<'_>> for Outgoing<'a> {
     /// Borrows every part, so that one message can be sent many times at no cost.
     #[inline]

@@ -15,12 +15,13 @@ use crate::consumer::cursor::Mark;
 use crate::consumer::held::{Member, is_unacked};
 use crate::consumer::message::{Entry, Form};
 use crate::consumer::redelivery::Attempt;
+use crate::consumer::schemas::WriterSchema;
 use crate::consumer::unpack::{Damage, Unpack};
 use crate::context::Cx;
 use crate::ids::CallId;
 use crate::job::{Finished, Work};
 use crate::signal::{Reply, Target};
-use crate::{DecryptionFailure, Error, ErrorKind, KeyFault, Message, SchemaInfo, SubscriptionType};
+use crate::{DecryptionFailure, Error, ErrorKind, KeyFault, Message, SubscriptionType};
 
 /// The entry that is being handed over.
 pub(super) struct Splitting {
@@ -303,7 +304,7 @@ impl Source {
     }
 
     /// Makes the head ready or damaged, and gives its writer's schema. Gives `None` while it must wait.
-    fn prepare(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> Option<Option<SchemaInfo>> {
+    fn prepare(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> Option<Option<Arc<WriterSchema>>> {
         let head = self.queue.front()?;
         if self.origin == Origin::Retry {
             let (due, now) = (head.stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64), cx.calendar());
@@ -319,7 +320,10 @@ impl Source {
         }
         let head = self.queue.front().filter(|head| matches!(head.content, Content::Ready(_) | Content::Damaged(_)))?;
         match head.stored.metadata().schema_version.filter(|_| head.shape.has_schema && common.fetch_schemas) {
-            Some(version) => common.schemas.get(cx, Target::Consumer(common.id), &self.base_topic, version),
+            Some(version) => {
+                let (target, cluster) = (Target::Consumer(common.id), self.attachment.cluster());
+                common.schemas.get(cx, target, cluster, &self.base_topic, version).map(Some)
+            }
             None => Some(None),
         }
     }

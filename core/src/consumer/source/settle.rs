@@ -206,6 +206,19 @@ impl Source {
         self.arm_redelivery(cx);
     }
 
+    /// Gives up a message that the application has, whatever attempts it has left.
+    pub(in crate::consumer) fn dead_letter(&mut self, common: &mut Common, id: MessageId) -> Result<(), Error> {
+        let position = position_of(id);
+        let Some(held) = self.held.entries.get(&position).filter(|held| describes(id, held)) else { return Ok(()) };
+        if held.entry.as_ref().is_some_and(|entry| entry.form == Form::Partial) {
+            return Err(Error::call("a message that lacks chunks cannot be copied to the dead-letter topic"));
+        }
+        let members = id.batch_index().map_or(0..held.size(), |index| index..index + 1);
+        let working: Vec<_> = members.filter(|&index| held.state(index) == Member::Working).collect();
+        working.into_iter().for_each(|index| self.forward(common, position, index, None));
+        Ok(())
+    }
+
     fn failed(
         &mut self,
         cx: &mut Cx<'_>,

@@ -1,0 +1,5 @@
+//! Typed messages.
+
+mod readings;
+
+pub(crate) use self::readings::Readings;
