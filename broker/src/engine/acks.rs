@@ -112,7 +112,7 @@ impl Engine {
             for (offset, set) in acks {
                 match set {
                     None => sub.ack(offset),
-                    Some(set) => sub.ack_members(offset, &set, by_member),
+                    Some(set) => sub.commit_members(offset, &set, by_member),
                 }
             }
         } else if sub.kind.is_shared() {

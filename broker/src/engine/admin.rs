@@ -223,7 +223,9 @@ impl Engine {
         self.evict_producers(id, assigned);
         for name in self.topics[&id].subscriptions.keys().cloned().collect::<Vec<_>>() {
             self.evict_consumers(id, &name, assigned);
-            if !std::mem::take(&mut self.subscription_mut(id, &name).partial).is_empty() {
+            let sub = self.subscription_mut(id, &name);
+            if sub.partial != sub.committed {
+                sub.partial = sub.committed.clone();
                 self.cursor_moved(id, &name);
             }
         }

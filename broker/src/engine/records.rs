@@ -224,14 +224,20 @@ struct CursorRecord {
     /// How long it had been without a consumer. Time that the broker spends stopped does not count against it.
     #[prost(uint64, tag = "6")]
     unattended_for: u64,
+    #[prost(message, repeated, tag = "7")]
+    committed: Vec<AtOffset>,
 }
 
 impl CursorRecord {
     fn of(sub: &Subscription, now: u64) -> Self {
         let in_txn = |offset, txn: &TxnId, set: &Option<AckSet>| AtOffset::new(offset, *txn, set.as_ref());
+        let members = |sets: &BTreeMap<u64, AckSet>| {
+            sets.iter().map(|(&offset, set)| AtOffset::new(offset, TxnId(0, 0), Some(set))).collect()
+        };
         Self {
             runs: sub.cursor.to_runs(),
-            partial: sub.partial.iter().map(|(&offset, set)| AtOffset::new(offset, TxnId(0, 0), Some(set))).collect(),
+            partial: members(&sub.partial),
+            committed: members(&sub.committed),
             txn_acks: (sub.txn_acks.iter())
                 .flat_map(|(&offset, acks)| acks.iter().map(move |(txn, set)| in_txn(offset, txn, set)))
                 .collect(),
@@ -245,7 +251,8 @@ impl CursorRecord {
         let mut sub = Subscription::new(true, 0, now.saturating_sub(self.unattended_for));
         sub.cursor = Cursor::from_runs(&self.runs);
         sub.rewind();
-        sub.partial = self.partial.iter().map(|at| (at.offset, at.set().unwrap_or_default())).collect();
+        let members = |sets: &[AtOffset]| sets.iter().map(|at| (at.offset, at.set().unwrap_or_default())).collect();
+        (sub.partial, sub.committed) = (members(&self.partial), members(&self.committed));
         for at in &self.txn_acks {
             sub.txn_acks.entry(at.offset).or_default().push((at.txn(), at.set()));
         }

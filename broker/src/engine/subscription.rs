@@ -20,6 +20,8 @@ pub(super) struct Subscription {
     pub(super) cursor: Cursor,
     /// Batches of which only some members are acknowledged.
     pub(super) partial: BTreeMap<u64, AckSet>,
+    /// What transactions have committed of those batches. Unlike other acks of members, it outlives an unload.
+    pub(super) committed: BTreeMap<u64, AckSet>,
     /// Individual acks that wait for their transactions to end. No set means the whole entry.
     pub(super) txn_acks: BTreeMap<u64, Vec<(TxnId, Option<AckSet>)>>,
     pub(super) txn_cumulative: Option<(TxnId, u64, Option<AckSet>)>,
@@ -156,6 +158,7 @@ impl Subscription {
         self.shared.delayed.clear();
         self.cursor = Cursor::at(offset);
         self.partial.clear();
+        self.committed.clear();
         self.rewind();
     }
 
@@ -201,6 +204,7 @@ impl Subscription {
     pub(super) fn ack(&mut self, offset: u64) {
         self.cursor.ack(offset);
         self.partial.remove(&offset);
+        self.committed.remove(&offset);
         self.release(offset);
         self.shared.replay.remove(&offset);
         self.shared.redeliveries.remove(&offset);
@@ -212,6 +216,7 @@ impl Subscription {
             self.release(offset);
         }
         drop_below(&mut self.partial, end);
+        drop_below(&mut self.committed, end);
         drop_below(&mut self.shared.replay, end);
         drop_below(&mut self.shared.redeliveries, end);
     }
@@ -234,6 +239,14 @@ impl Subscription {
             }
         }
         self.partial.insert(offset, left);
+    }
+
+    /// As [`ack_members`](Self::ack_members), for a transaction that commits.
+    pub(super) fn commit_members(&mut self, offset: u64, set: &AckSet, completes: bool) {
+        self.ack_members(offset, set, completes);
+        if self.partial.contains_key(&offset) {
+            self.committed.entry(offset).and_modify(|left| *left = left.and(set)).or_insert_with(|| set.clone());
+        }
     }
 
     /// The members of an entry that may be delivered, or `None` for all of them.
