@@ -8,7 +8,7 @@ use crate::{ms, numbers};
 
 everywhere! {
     only_committed_sends_are_delivered, aborted_acks_come_again_and_committed_ones_do_not, failures_are_told_apart,
-    a_lost_commit_is_never_called_aborted,
+    a_lost_commit_is_never_called_aborted, an_open_transaction_outlives_its_connection, a_whole_batch_is_acked,
 }
 
 const LONG: std::time::Duration = ms(60_000);
@@ -100,4 +100,32 @@ async fn a_lost_commit_is_never_called_aborted(lab: Lab) {
     let outcome = futures_lite::future::zip(transaction.commit(), cut).await.0;
     assert!(outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown), "{outcome:?}");
     client.begin(LONG).await.unwrap().commit().await.unwrap();
+}
+
+async fn an_open_transaction_outlives_its_connection(lab: Lab) {
+    let ((relay, options), topic) = (lab.relayed(), lab.topic("t"));
+    let client = lab.client_with(options.transactions(true));
+    let (producer, mut open) = (client.producer(&topic).await.unwrap(), Vec::new());
+    // They take turns among the coordinators.
+    for number in numbers(0..4) {
+        open.push(client.begin(LONG).await.unwrap());
+        producer.send(Outgoing::new(number).transaction(open.last().unwrap())).await.unwrap();
+    }
+    relay.cut();
+    for transaction in open {
+        transaction.commit().await.unwrap();
+    }
+    assert_eq!(texts(&take(&client.reader(&topic).await.unwrap(), 4).await), numbers(0..4));
+}
+
+async fn a_whole_batch_is_acked(lab: Lab) {
+    let (topic, client) = (lab.topic("t"), lab.client_with(lab.options().transactions(true)));
+    let options = lab.subscription(&topic).subscription_type(SubscriptionType::Shared);
+    let consumer = client.consumer(options.clone()).await.unwrap();
+    lab.publish(&topic, 3, numbers(0..6)).await;
+    let (got, transaction) = (take(&consumer, 6).await, client.begin(LONG).await.unwrap());
+    consumer.ack_in(&transaction, &got[3..]).unwrap();
+    transaction.commit().await.unwrap();
+    consumer.close().await.unwrap();
+    assert_eq!(remaining(&lab, options, &topic).await, numbers(0..3));
 }
