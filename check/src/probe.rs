@@ -2,17 +2,18 @@
 
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use geminga_broker::Broker;
+use geminga_broker::{Broker, sign_token};
 use serde_json::{Value, json};
 
 use crate::admin::Admin;
 use crate::outcome::{Expecting as _, Outcome, Stop, eventually, holds};
 use crate::process::shell;
 use crate::runner::explain;
-use crate::target::Target;
+use crate::target::{Lifetimes, Target};
 use crate::wire::numbers::{meta, producer};
 use crate::wire::{Consumer, Delivery, Dialer, Entry, Mode, Pb, Position, Producer, Record, Stored, Subscribe};
 
@@ -25,6 +26,7 @@ pub(crate) struct Probe {
     embedded: Option<Broker>,
     admin: Option<Arc<Admin>>,
     restart_command: Option<String>,
+    lifetimes: Lifetimes,
     /// Each name that was handed out, and whether it was made with partitions.
     topics: RefCell<Vec<(String, bool)>>,
 }
@@ -36,6 +38,11 @@ impl Probe {
             None => {
                 let builder =
                     Broker::builder().auto_create_namespaces(false).deduplication(check.starts_with("dedup/"));
+                let builder = match check {
+                    _ if check.starts_with("liveness/token") => builder.token_secret(SECRET),
+                    _ if check.starts_with("liveness/") => builder.keep_alive(KEEP_ALIVE),
+                    _ => builder,
+                };
                 let builder = builder.http_address(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
                 let broker = builder.start().expecting("the embedded broker to start")?;
                 let (url, server_version) = (broker.url().to_owned(), target.server_version.clone());
@@ -47,6 +54,7 @@ impl Probe {
         let topic = format!("persistent://{}/chk{}", target.namespace, crate::unique());
         Ok(Self {
             restart_command: target.remote.as_ref().and_then(|remote| remote.restart_command.clone()),
+            lifetimes: Lifetimes::default(),
             namespace: target.namespace.clone(),
             topics: RefCell::new(vec![(topic.clone(), false)]),
             dialer,
@@ -55,6 +63,28 @@ impl Probe {
             embedded,
             admin,
         })
+    }
+
+    pub(crate) fn knowing(self, lifetimes: &Lifetimes) -> Self {
+        Self { lifetimes: lifetimes.clone(), ..self }
+    }
+
+    pub(crate) fn keep_alive(&self) -> Outcome<Duration> {
+        let interval =
+            self.embedded.as_ref().map(|_| KEEP_ALIVE).or(self.lifetimes.keep_alive.map(Duration::from_secs));
+        interval.ok_or_else(|| Stop::NotApplicable("needs --keep-alive".into()))
+    }
+
+    /// A token that expires in a few seconds.
+    pub(crate) fn short_token(&self) -> Outcome<String> {
+        if self.embedded.is_some() {
+            return Ok(sign_token(SECRET, "check", Some(SystemTime::now() + Duration::from_secs(3))));
+        }
+        let script = self.lifetimes.token_command.as_deref();
+        let script = script.ok_or_else(|| Stop::NotApplicable("needs --token-command".into()))?;
+        let file = tempfile::NamedTempFile::new().expecting("a temporary file")?;
+        shell("the token command", script, file.reopen().expecting("a temporary file")?, self.patience())?;
+        Ok(std::fs::read_to_string(&file).expecting("a token")?.trim().into())
     }
 
     pub(crate) fn patience(&self) -> Duration {
@@ -199,7 +229,10 @@ impl Probe {
         self.needs_restarts()?;
         match &self.embedded {
             Some(broker) => broker.restart().expecting("the embedded broker to restart")?,
-            None => shell(self.restart_command.as_deref().unwrap_or_default(), RESTART_LIMIT)?,
+            None => {
+                let script = self.restart_command.as_deref().unwrap_or_default();
+                shell(&format!("`{script}`"), script, Stdio::null(), RESTART_LIMIT)?;
+            }
         }
         let serving = || Ok(self.reader(Position::LATEST).map(drop).map_err(explain));
         eventually(RESTART_LIMIT, "opening the topic after the restart", Ok(()), serving)
@@ -231,5 +264,9 @@ impl Probe {
         }
     }
 }
+
+/// Settings of the embedded broker, for the checks of them.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+const SECRET: &str = "for the embedded broker alone";
 
 pub(crate) const RESTART_LIMIT: Duration = Duration::from_secs(180);

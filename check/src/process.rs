@@ -107,11 +107,11 @@ impl Drop for Process {
 }
 
 /// Runs a shell command to its end. What it starts lives on, as a restarted broker must.
-pub(crate) fn shell(script: &str, limit: Duration) -> Outcome {
+pub(crate) fn shell(name: &str, script: &str, output: impl Into<Stdio>, limit: Duration) -> Outcome {
     let (program, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-    let what = format!("`{script}` to succeed within {limit:?}");
+    let what = format!("{name} to succeed within {limit:?}");
     let mut command = Command::new(program);
-    let mut child = command.args([flag, script]).stdin(Stdio::null()).stdout(Stdio::null()).spawn().expecting(&what)?;
+    let mut child = command.args([flag, script]).stdin(Stdio::null()).stdout(output).spawn().expecting(&what)?;
     let deadline = Instant::now() + limit;
     while Instant::now() < deadline {
         match child.try_wait().expecting(&what)? {

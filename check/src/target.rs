@@ -74,6 +74,26 @@ impl TargetOptions {
     }
 }
 
+/// What it takes to see how long a connection to a broker lasts.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct Lifetimes {
+    /// The broker's keep-alive interval; without it, checks of keep-alive do not apply
+    #[arg(long, value_name = "SECONDS", requires = "url", value_parser = clap::value_parser!(u64).range(1..=3600))]
+    pub(crate) keep_alive: Option<u64>,
+    /// A shell command that prints a token that expires in a few seconds; without it, checks of expiry do not apply
+    #[arg(long, value_name = "COMMAND", requires = "url")]
+    pub(crate) token_command: Option<String>,
+}
+
+impl Lifetimes {
+    /// These options as a command line, with a stand-in for the command, which can hold a secret.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let keep_alive = self.keep_alive.map(|seconds| ["--keep-alive".into(), seconds.to_string()]);
+        let token_command = self.token_command.as_ref().map(|_| ["--token-command".into(), "COMMAND".into()]);
+        keep_alive.into_iter().chain(token_command).flatten().collect()
+    }
+}
+
 /// Certificates, as read from their files.
 pub(crate) struct Trust {
     pub(crate) roots: Vec<CertificateDer<'static>>,

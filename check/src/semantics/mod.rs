@@ -11,6 +11,7 @@ mod dispatch;
 #[cfg(test)]
 mod distortions;
 mod fencing;
+mod liveness;
 mod moves;
 mod positions;
 mod producing;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 use crate::outcome::Outcome;
 use crate::probe::Probe;
 use crate::runner::{self, Case, Plan, RunOptions};
-use crate::target::{Target, TargetOptions};
+use crate::target::{Lifetimes, Target, TargetOptions};
 
 /// Measure how a broker behaves, against what Apache Pulsar does
 ///
@@ -36,6 +37,8 @@ pub struct CheckBroker {
     url: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
+    #[command(flatten)]
+    lifetimes: Lifetimes,
     #[command(flatten)]
     options: RunOptions,
 }
@@ -52,11 +55,11 @@ impl CheckBroker {
             return Ok(runner::list(&cases));
         }
         let target = Target::new(self.url.as_deref(), &self.target)?;
-        let words = self.url.iter().cloned().chain(self.target.words()).collect();
+        let words = self.url.iter().cloned().chain(self.target.words()).chain(self.lifetimes.words()).collect();
         let plan = Plan { suite: "check-broker", cases, default_jobs: 12, rerun: (words, Vec::new()) };
         let subject = self.url.clone().unwrap_or_else(|| "the embedded broker".into());
         let mut report = self.options.run(&plan, subject, |case| {
-            let probe = Probe::new(&target, &case.name())?;
+            let probe = Probe::new(&target, &case.name())?.knowing(&self.lifetimes);
             let outcome = (case.run)(&probe);
             probe.clear_up();
             outcome
@@ -70,6 +73,7 @@ type Context = Probe;
 
 /// The groups that wait for real time to pass come first, so that the rest runs meanwhile.
 const GROUPS: &[&[Case<Probe>]] = &[
+    liveness::CASES,
     fencing::CASES,
     delays::CASES,
     transactions::CASES,

@@ -1,5 +1,7 @@
 //! What comes again, and when the redelivery count rises.
 
+use std::time::{Duration, Instant};
+
 use super::acks::{holding_a_batch, holding_five};
 use crate::outcome::{Outcome, holds, same};
 use crate::probe::Probe;
@@ -91,11 +93,21 @@ cases!(
         same("the epoch", consumer.next()?.epoch, None)
     }
 
+    /// On Shared, a nack delay that doubles with the broker's count really is 100, 200 and 400 ms.
+    fn back_off_by_count_grows_on_shared(probe: &Probe) -> Outcome {
+        backs_off(probe, Mode::Shared, [100, 200, 400])
+    }
+
+    /// On Exclusive the same rule never grows: every nack waits the first 100 ms.
+    fn back_off_by_count_stalls_on_exclusive(probe: &Probe) -> Outcome {
+        backs_off(probe, Mode::Exclusive, [100; 3])
+    }
+
     /// The broker has no back-off of its own: the 20th request is served like the first, so all delay is the client's.
     fn broker_adds_no_back_off(probe: &Probe) -> Outcome {
         let at = probe.publish("a")?;
         let mut consumer = probe.consumer(Mode::Shared)?;
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         for count in 0..=20 {
             same("the count", consumer.next()?.redeliveries, count)?;
             consumer.redeliver(&at)?;
@@ -114,6 +126,19 @@ fn counts_requests(probe: &Probe, mode: Mode) -> Outcome {
     same("the first count", counts(&consumer.take("c")?), [1])?;
     consumer.redeliver(&at[2..3])?;
     same("the second count", counts(&consumer.expect("c")?), [2])
+}
+
+/// Nacks as the official clients do: it waits by the delivery's count, in which nothing may come, and then asks.
+fn backs_off(probe: &Probe, mode: Mode, expected: [u64; 3]) -> Outcome {
+    let (at, mut consumer, mut delays) = (probe.publish("a")?, probe.consumer(mode)?, Vec::new());
+    for _ in expected {
+        let delay = 100 << consumer.next()?.redeliveries.min(4);
+        same("a delivery during the delay", consumer.poll(Duration::from_millis(delay))?.map(|early| early.at), None)?;
+        consumer.redeliver(&at)?;
+        delays.push(delay);
+    }
+    consumer.take("a")?;
+    same("the delays in milliseconds", delays, expected)
 }
 
 fn rewinds(probe: &Probe, mode: Mode) -> Outcome {

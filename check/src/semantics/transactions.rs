@@ -114,6 +114,24 @@ cases!(
         coordinator.abort(first).and(coordinator.abort(second))
     }
 
+    /// A committed ack of some members of a batch survives an unload, unlike a plain one, and still conflicts.
+    fn unload_keeps_committed_members(probe: &Probe) -> Outcome {
+        let mut coordinator = Coordinator::connect(&probe.dialer)?;
+        let (mut consumer, at) = holding_a_batch(probe, Mode::Shared)?;
+        let members = at.keeping(0b11100).set(id::BATCH_SIZE, 5);
+        let first = coordinator.begin_acking(&probe.topic)?;
+        ack(&mut consumer, first, members.clone())?;
+        coordinator.commit(first)?;
+        consumer.redeliver(&[])?;
+        consumer.expect("cde")?;
+        probe.unload()?;
+        let mut consumer = probe.consumer(Mode::Shared)?;
+        consumer.expect("cde")?;
+        let second = coordinator.begin_acking(&probe.topic)?;
+        same("the answer", answer(ack(&mut consumer, second, members))?, "TransactionConflict")?;
+        coordinator.abort(second)
+    }
+
     /// Aborting an individual ack redelivers the message, with its count one higher on Shared.
     fn aborted_ack_redelivers(probe: &Probe) -> Outcome {
         let mut coordinator = Coordinator::connect(&probe.dialer)?;

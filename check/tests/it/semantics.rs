@@ -24,7 +24,7 @@ fn the_embedded_broker_behaves_as_apache_pulsar() {
 #[ignore = "needs Apache Pulsar at PULSAR_SERVICE_URL, with its admin interface at PULSAR_ADMIN_URL"]
 fn every_belief_holds_on_apache_pulsar() {
     let [url, admin] = ["PULSAR_SERVICE_URL", "PULSAR_ADMIN_URL"].map(|name| env::var(name).expect(name));
-    let report = report("check-broker", &[&url, "--admin-url", &admin, "--skip", "restart"]);
+    let report = report("check-broker", &[&url, "--admin-url", &admin, "--skip", "restart", "--skip", "liveness"]);
     assert!(report["success"] == true && report["not_applicable"] == 0, "{:#?}", with_result(&report, "failed"));
     assert!(report["broker_version"].is_null(), "the version is shown only on failure");
 }
@@ -58,7 +58,7 @@ fn a_server_that_hangs_or_babbles_fails_each_check_in_time() {
             listener.incoming().flatten().map(|mut socket| (socket.write(greeting), socket)).collect::<Vec<_>>()
         });
         let report = report("check-broker", &[&url, "--patience", "1", "--only", "redelivery", "--token", "a-secret"]);
-        assert_eq!((&report["passed"], &report["failed"]), (&0.into(), &12.into()), "{report:#}");
+        assert_eq!((&report["passed"], &report["failed"]), (&0.into(), &14.into()), "{report:#}");
         assert!(!report.to_string().contains("a-secret"));
     }
 }
