@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,7 +36,10 @@ pub enum Under {
 /// Runs a scenario, and fails it if it hangs.
 pub fn run(on: On, under: Under, scenario: impl AsyncFnOnce(Lab)) {
     let backend = match on {
-        On::Embedded => Backend::Embedded(Broker::builder().deduplication(true).proxy_lookups(true).start().unwrap()),
+        On::Embedded => {
+            let builder = Broker::builder().deduplication(true).proxy_lookups(true);
+            Backend::Embedded(builder.http_address(SocketAddr::from(([127, 0, 0, 1], 0))).start().unwrap())
+        }
         On::Pulsar => Backend::Pulsar(Pulsar::get()),
     };
     let limited = |runtime: Arc<dyn Runtime>| {
@@ -79,6 +83,19 @@ impl Lab {
         }
     }
 
+    /// The URL of the broker's admin interface.
+    pub fn admin_url(&self) -> String {
+        match &self.backend {
+            Backend::Embedded(broker) => broker.http_url().unwrap().to_owned(),
+            Backend::Pulsar(pulsar) => pulsar.admin_url(),
+        }
+    }
+
+    /// Whether the broker is Apache Pulsar.
+    pub fn is_pulsar(&self) -> bool {
+        matches!(self.backend, Backend::Pulsar(_))
+    }
+
     /// The embedded broker's controls.
     pub fn broker(&self) -> &Broker {
         let Backend::Embedded(broker) = &self.backend else { panic!("this scenario needs the embedded broker") };
@@ -109,7 +126,7 @@ impl Lab {
 
     /// The full name of a topic that only this scenario uses.
     pub fn topic(&self, name: &str) -> String {
-        let namespace = if matches!(self.backend, Backend::Pulsar(_)) { Pulsar::NAMESPACE } else { "public/default" };
+        let namespace = if self.is_pulsar() { Pulsar::NAMESPACE } else { "public/default" };
         format!("persistent://{namespace}/{}-{name}", self.prefix)
     }
 

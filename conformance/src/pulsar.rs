@@ -39,6 +39,11 @@ impl Pulsar {
         variable("PULSAR_SERVICE_URL")
     }
 
+    /// The URL of its admin interface.
+    pub fn admin_url(&self) -> String {
+        variable("PULSAR_ADMIN_URL")
+    }
+
     /// Makes an admin call that must succeed, and gives the reply.
     pub fn admin(&self, method: &str, path: &str, body: &str) -> String {
         let reply = self.try_admin(method, path, body);
@@ -63,7 +68,7 @@ impl Pulsar {
     }
 
     fn try_admin(&self, method: &str, path: &str, body: &str) -> String {
-        let host = variable("PULSAR_ADMIN_URL").trim_start_matches("http://").to_owned();
+        let host = self.admin_url().trim_start_matches("http://").to_owned();
         let mut socket = TcpStream::connect(&host).unwrap();
         let headers = format!(
             "Host: {host}\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: {}",

@@ -4,7 +4,7 @@
 
 #[cfg(feature = "athenz")]
 mod athenz;
-#[cfg(feature = "_http")]
+#[cfg(any(feature = "oauth2", feature = "athenz"))]
 mod issuer;
 #[cfg(feature = "oauth2")]
 mod oauth2;
@@ -17,7 +17,6 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use geminga_core::AuthStep;
-use geminga_core::CredentialsRequest;
 
 #[cfg(feature = "athenz")]
 pub use self::athenz::Athenz;
@@ -132,8 +131,8 @@ pub struct AuthContext {
 pub(crate) type Memory = Vec<Box<dyn Any + Send + Sync>>;
 
 impl AuthContext {
-    pub(crate) fn new(driver: Arc<Driver>, request: &CredentialsRequest, memory: Memory) -> Self {
-        Self { driver, address: request.address().clone(), step: request.step().clone(), memory }
+    pub(crate) fn new(driver: Arc<Driver>, address: Address, step: AuthStep, memory: Memory) -> Self {
+        Self { driver, address, step, memory }
     }
 
     pub(crate) fn into_memory(self) -> Memory {

@@ -28,8 +28,10 @@ pub(crate) struct SecuritySettings {
 
 pub(crate) struct Security {
     #[cfg(feature = "_tls")]
-    tls: Connector,
-    authentication: Option<Arc<dyn Authentication>>,
+    pub(crate) tls: Connector,
+    pub(crate) authentication: Option<Arc<dyn Authentication>>,
+    #[cfg(feature = "admin")]
+    pub(crate) options: ClientOptions,
     sessions: Mutex<FxHashMap<LinkId, Arc<Session>>>,
     #[cfg(feature = "encryption")]
     pub(crate) keys: crate::keys::Keeper,
@@ -56,6 +58,8 @@ impl SecuritySettings {
             #[cfg(feature = "_tls")]
             tls: self.connector(&options)?,
             authentication: self.authentication,
+            #[cfg(feature = "admin")]
+            options: options.clone(),
             sessions: Mutex::default(),
             #[cfg(feature = "encryption")]
             keys: crate::keys::Keeper::new(self.keys, &options)?,
@@ -119,7 +123,8 @@ impl Driver {
         let driver = self.clone();
         self.runtime.spawn(Box::pin(async move {
             let memory = std::mem::take(&mut *lock(&session.memory));
-            let mut context = AuthContext::new(driver.clone(), &request, memory);
+            let mut context =
+                AuthContext::new(driver.clone(), request.address().clone(), request.step().clone(), memory);
             let Some(answer) = unless(session.ended.filled(), authentication.credentials(&mut context)).await else {
                 return;
             };

@@ -163,12 +163,7 @@ impl Engine {
     }
 
     /// A subscription's `nth` unacknowledged entry, counted from 1.
-    pub(crate) fn peek(
-        &mut self,
-        topic: &str,
-        subscription: &str,
-        nth: u64,
-    ) -> Result<Option<(MessageId, Entry)>, Error> {
+    pub(crate) fn peek(&mut self, topic: &str, subscription: &str, nth: u64) -> Result<Option<Peeked>, Error> {
         let (name, ids) = self.holders_of(topic, subscription)?;
         let topic = &self.topics[&ids[0]];
         let cursor = &topic.subscriptions[&name].cursor;
@@ -176,7 +171,12 @@ impl Engine {
             return Ok(None);
         }
         let offset = (0..nth).fold(topic.log.start, |offset, _| cursor.next_unacked(offset) + 1) - 1;
-        Ok(topic.read(&mut *self.store, offset, false)?.map(|entry| (message_id(topic, &entry), entry)))
+        Ok(topic.read(&mut *self.store, offset, false)?.map(|entry| Peeked {
+            id: message_id(topic, &entry),
+            hidden: super::topic::is_hidden(&topic.aborted, &entry),
+            held_back: entry.offset >= topic.log.visible_end(),
+            entry,
+        }))
     }
 
     pub(crate) fn last_id_of(&mut self, id: LogId) -> Result<pb::MessageIdData, Error> {
@@ -240,6 +240,16 @@ pub(crate) struct Layout {
     pub(crate) last: Position,
     pub(crate) cursors: Vec<(String, Position, Position)>,
     pub(crate) compacted: bool,
+}
+
+/// An entry of a backlog.
+pub(crate) struct Peeked {
+    pub(crate) id: MessageId,
+    pub(crate) entry: Entry,
+    /// Whether consumers never get it.
+    pub(crate) hidden: bool,
+    /// Whether an open transaction keeps it from them for now.
+    pub(crate) held_back: bool,
 }
 
 fn consumer_stats(conns: &Connections, sub: &Subscription, consumer: &Consumer, max_unacked: u64) -> ConsumerStats {

@@ -108,11 +108,6 @@ impl Context<'_> {
 
 impl Call {
     pub(super) fn new(head: &hyper::http::request::Parts, body: Bytes, local: SocketAddr) -> Result<Self, Reply> {
-        // Java's clients encode names as a form does, where a plus is a space.
-        let decode = |text: &str| match percent_decode_str(&text.replace('+', " ")).decode_utf8() {
-            Ok(text) => Ok(text.into_owned()),
-            Err(_) => Err(Reply::error(400, "The path or the query is not UTF-8")),
-        };
         let pairs =
             head.uri.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         Ok(Self {
@@ -150,6 +145,14 @@ impl Call {
 
     pub(super) fn unknown(&self) -> Reply {
         Reply::error(404, format!("This broker does not serve {} /{}", self.method, self.segments.join("/")))
+    }
+}
+
+/// Java's clients encode names as a form does, where a plus is a space.
+pub(super) fn decode(text: &str) -> Result<String, Reply> {
+    match percent_decode_str(&text.replace('+', " ")).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => Err(Reply::error(400, "The path or the query is not UTF-8")),
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result
         ("POST", "retention") => {
             let (minutes, megabytes) = (whole(&body["retentionTimeInMinutes"])?, whole(&body["retentionSizeInMB"])?);
             if minutes.min(megabytes) < -1 || (minutes == 0) != (megabytes == 0) {
-                return Err(Reply::error(412, "Retention's time and size are both 0, or each is -1 or more than 0"));
+                return Err(Reply::error(400, "Retention's time and size are both 0, or each is -1 or more than 0"));
             }
             policies.retention = Some(Retention { minutes, megabytes });
         }
@@ -53,6 +53,7 @@ pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result
         ("DELETE", "deduplication" | "deduplicationEnabled") => policies.deduplication = None,
         ("DELETE", "retention") => policies.retention = None,
         ("DELETE", "messageTTL") => policies.ttl = None,
+        ("DELETE", "backlogQuota") if call.parameter("backlogQuotaType") == Some("message_age") => {}
         ("DELETE", "backlogQuota") => policies.quota = None,
         _ => return Err(call.unknown()),
     }

@@ -3,11 +3,11 @@
 use geminga_proto::TopicName;
 use serde_json::{Map, Value, json};
 
-use super::api::{Context, Outcome, Reply};
+use super::api::{Context, Outcome, Reply, decode};
 use super::{json, policies};
 use crate::Error;
 use crate::engine::admin::Move;
-use crate::engine::inspect::timestamp;
+use crate::engine::inspect::{Peeked, timestamp};
 use crate::policy::Action;
 use crate::store::LogId;
 
@@ -36,7 +36,10 @@ pub(super) fn route(context: &mut Context<'_>, name: &TopicName, path: &[&str]) 
     let (engine, topic) = (&mut *context.engine, name.as_str());
     match (&*call.method, path) {
         ("GET", _) if action == Action::Look => return read(context, name, path),
-        (_, ["subscription", subscription, rest @ ..]) => return subscription_route(context, name, subscription, rest),
+        // Apache Pulsar decodes a subscription's name twice, and its clients encode it so.
+        (_, ["subscription", subscription, rest @ ..]) => {
+            return subscription_route(context, name, &decode(subscription)?, rest);
+        }
         ("PUT", []) => {
             let properties = json::strings(&call.json()?)?;
             engine.create_topic(topic, None)?;
@@ -202,7 +205,7 @@ fn expire(context: &mut Context<'_>, topic: &str, subscription: &str, seconds: &
 /// An entry's plain payload, with its metadata in headers.
 fn peek(context: &mut Context<'_>, name: &TopicName, subscription: &str, nth: u64) -> Outcome {
     single(context, name, 405)?;
-    let (id, entry) =
+    let Peeked { id, entry, hidden, held_back } =
         context.engine.peek(name.as_str(), subscription, nth)?.ok_or_else(|| Reply::error(404, "Message not found"))?;
     let (metadata, payload) = entry.open();
     let unpacked = crate::engine::Unpacked::new(metadata, payload).ok().filter(|_| entry.facts.chunk.is_none());
@@ -225,6 +228,12 @@ fn peek(context: &mut Context<'_>, name: &TopicName, subscription: &str, nth: u6
         ("x-pulsar-base64-ordering-key", fields.ordering_key.map(base64)),
         ("x-pulsar-base64-schema-version", metadata.schema_version.map(base64)),
         ("x-pulsar-null-value", fields.null_value.then(|| "true".into())),
+        ("x-pulsar-chunk-id", metadata.chunk_id.map(|index| index.to_string())),
+        ("x-pulsar-num-chunks-from-msg", metadata.num_chunks.map(|count| count.to_string())),
+        ("x-pulsar-txnid-most-bits", entry.facts.txn.map(|txn| txn.0.to_string())),
+        ("x-pulsar-txnid-least-bits", entry.facts.txn.map(|txn| txn.1.to_string())),
+        ("x-pulsar-txn-aborted", entry.facts.txn.map(|_| hidden.to_string())),
+        ("x-pulsar-txn-uncommitted", Some(held_back.to_string())),
         ("x-pulsar-marker-type", metadata.marker_type.map(|kind| kind.to_string())),
         ("x-pulsar-is-encrypted", Some((!metadata.encryption_keys.is_empty()).to_string())),
     ];

@@ -5,10 +5,12 @@ mod response;
 mod url;
 
 use std::fmt::Write as _;
+use std::time::Duration;
 
 pub use self::response::{Response, ResponseParser};
 pub use self::url::{Url, escape};
-use crate::{Error, ErrorKind};
+use crate::options::CredentialSource;
+use crate::{ClientOptions, Credentials, Error, ErrorKind};
 
 /// Appends a request to `out`. Nothing is appended if a header cannot be sent.
 pub fn write_request(
@@ -33,6 +35,27 @@ pub fn write_request(
     }
     out.extend_from_slice(body);
     Ok(())
+}
+
+#[doc(hidden)]
+impl Credentials {
+    /// The headers that carry them to a broker.
+    pub fn http_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let method = Some(self.method()).filter(|&method| method != "none");
+        self.http_header().into_iter().chain(method.map(|method| ("X-Pulsar-Auth-Method-Name", method)))
+    }
+}
+
+/// What an HTTP client outside the core takes from the options.
+#[doc(hidden)]
+impl ClientOptions {
+    pub fn fixed_credentials(&self) -> Option<&Credentials> {
+        if let CredentialSource::Fixed(credentials) = &self.credentials { Some(credentials) } else { None }
+    }
+
+    pub fn dial_timeout(&self) -> Duration {
+        self.connect_timeout
+    }
 }
 
 /// How many redirects are followed, as in the official clients.

@@ -36,9 +36,14 @@ fn on_a_secured_apache_pulsar() {
                 every_method_works_on_every_port,
                 refusals_name_their_cause,
                 short_tokens_are_refreshed,
-                encrypted_traffic
+                encrypted_traffic,
+                admin_calls_show_credentials
             );
         }
+        thread::Builder::new()
+            .name("liveness".into())
+            .spawn_scoped(scope, || beliefs_on_liveness_hold(pulsar))
+            .unwrap();
         for (peer, under, kinds) in [("java", Under::Tokio, &KINDS[..]), ("go", Under::Smol, &KINDS[..1])] {
             let each = move |(kind, batched)| {
                 run(On::Embedded, under, async |lab| cross(&lab, pulsar, peer, kind, batched).await)
@@ -68,6 +73,7 @@ impl Secured {
         command.arg(format!("basicAuthConf={}", self.0.path("passwords").display()));
         command.args([
             "authenticationRefreshCheckSeconds=2",
+            "keepAliveIntervalSeconds=15",
             "defaultRetentionTimeInMinutes=60",
             "defaultRetentionSizeInMB=-1",
         ]);
@@ -113,8 +119,18 @@ impl Drop for Secured {
 
 fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{command:?}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+fn beliefs_on_liveness_hold(pulsar: &Secured) {
+    let script = r#"encode() { base64 -w0 | tr +/ -_ | tr -d =; }
+        body=$(printf '{"alg":"HS256"}' | encode).$(printf '{"sub":"admin","exp":%d}' $(($(date +%s) + 8)) | encode)
+        echo "$body.$(printf %s "$body" | openssl dgst -sha256 -hmac "$(cat secret)" -binary | encode)""#;
+    let mut command = Command::new(std::env::var("GEMINGA").expect("GEMINGA names the command line's program"));
+    command.args(["check-broker", PLAIN, "--only", "liveness", "--keep-alive", "15", "--token-command", script]);
+    let report = succeed(command.args(["--token", pulsar.0.read("admin.jwt").trim()]).current_dir(pulsar.0.path("")));
+    assert!(report.contains("4 passed, 0 failed, 0 not applicable"), "{report}");
 }
 
 async fn every_method_works_on_every_port(lab: &Lab, pulsar: &Secured) {
@@ -159,6 +175,21 @@ async fn refusals_name_their_cause(lab: &Lab, pulsar: &Secured) {
             refusal(pulsar.client(lab, url).authentication(ClientCertificate::new(other.identity("stranger")))).await;
         assert_error(&error, ErrorKind::Tls(TlsFault::IdentityRejected), "client certificate");
     }
+}
+
+async fn admin_calls_show_credentials(lab: &Lab, pulsar: &Secured) {
+    let create = async |method: Box<dyn Authentication>| {
+        let (client, topic) = (pulsar.client(lab, TLS).authentication(method).build().unwrap(), unique("admin"));
+        client.admin(HTTPS).unwrap().create_topic(admin::NewTopic::new(&topic).partitions(2)).await?;
+        client.partitions(&topic, false).await
+    };
+    assert_eq!(create(Box::new(pulsar.admin_token())).await.unwrap(), 2);
+    assert_eq!(create(Box::new(Credentials::basic("admin", "sesame"))).await.unwrap(), 2);
+    assert_eq!(create(Box::new(ClientCertificate::new(pulsar.0.identity("admin")))).await.unwrap(), 2);
+    assert_error(&create(Box::new(Token::text("forged"))).await.unwrap_err(), ErrorKind::Http(401), "HTTP 401: ");
+    let nobody = pulsar.client(lab, TLS).authentication(Token::file(pulsar.0.path("nobody.jwt"))).build().unwrap();
+    let refusal = nobody.admin(HTTPS).unwrap().retention(admin::Scope::Namespace("public/default")).await.unwrap_err();
+    assert_error(&refusal, ErrorKind::Http(403), "Unauthorized");
 }
 
 async fn short_tokens_are_refreshed(lab: &Lab, pulsar: &Secured) {

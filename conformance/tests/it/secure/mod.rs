@@ -2,6 +2,7 @@
 
 #![allow(deprecated, reason = "the local servers use the provider of ring")]
 
+mod admin;
 mod apache;
 mod athenz;
 mod encryption;

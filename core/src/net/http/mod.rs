@@ -54,9 +54,7 @@ impl Cx<'_> {
     pub(super) fn http_authenticate(&mut self, id: LinkId, credentials: Option<&Credentials>) {
         let Some(link) = self.net.links.get_mut(&id) else { return };
         let Some(exchange) = link.exchanges.current.as_ref().filter(|_| !link.exchanges.sent) else { return };
-        let method = credentials.map(Credentials::method).filter(|&method| method != "none");
-        let headers = [credentials.and_then(Credentials::http_header), method.map(|method| (METHOD_HEADER, method))];
-        let headers: Vec<_> = headers.into_iter().flatten().collect();
+        let headers: Vec<_> = credentials.into_iter().flat_map(Credentials::http_headers).collect();
         if let Err(error) = write_request(&mut link.urgent, "GET", &exchange.url, &headers, b"") {
             return self.fail_link(id, error);
         }
@@ -206,7 +204,6 @@ impl Cx<'_> {
     }
 }
 
-const METHOD_HEADER: &str = "X-Pulsar-Auth-Method-Name";
 const LINKS_PER_HOST: u32 = 4;
 /// A broker's web server hangs up after 30 s.
 const MAX_IDLE: Duration = Duration::from_secs(10);

@@ -1,0 +1,125 @@
+//! A topic's statistics.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Admin, Call, Method};
+use crate::Error;
+
+impl Admin {
+    /// A topic's statistics. Those of a partitioned topic are totals, with each partition's own.
+    pub async fn stats(&self, topic: &str) -> Result<TopicStats, Error> {
+        let route = if self.partitions(topic).await? > 0 { "partitioned-stats" } else { "stats" };
+        self.ask(Call::topic(Method::Get, topic).path(route).query("getPreciseBacklog", true)).await
+    }
+}
+
+macro_rules! statistics {
+    ($($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $key:literal,)* })*) => {$(
+        $(#[$about])*
+        ///
+        /// A field that the broker leaves out has its default. Serialising gives the broker's own names, and includes
+        /// the fields that are not listed here.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$doc])* #[serde(rename = $key, deserialize_with = "lenient")] pub $field: $type,)*
+            #[serde(flatten)]
+            others: Map<String, Value>,
+        }
+    )*};
+}
+
+statistics! {
+    /// A topic's statistics. Rates are per second, and counts start when the broker loads the topic.
+    TopicStats {
+        /// The rate of messages in.
+        rate_in: f64 = "msgRateIn",
+        /// The rate of messages out.
+        rate_out: f64 = "msgRateOut",
+        /// The rate of bytes in.
+        throughput_in: f64 = "msgThroughputIn",
+        /// The rate of bytes out.
+        throughput_out: f64 = "msgThroughputOut",
+        /// How many messages have come in.
+        messages_in: i64 = "msgInCounter",
+        /// How many messages have gone out.
+        messages_out: i64 = "msgOutCounter",
+        /// The bytes stored.
+        storage_size: i64 = "storageSize",
+        /// The bytes from the oldest unacknowledged message on.
+        backlog_size: i64 = "backlogSize",
+        /// The producers that are attached.
+        producers: Vec<ConnectedProducer> = "publishers",
+        /// The subscriptions, by name.
+        subscriptions: BTreeMap<String, SubscriptionStats> = "subscriptions",
+        /// The partitions, by their full names.
+        partitions: BTreeMap<String, Self> = "partitions",
+    }
+
+    /// A subscription in [`TopicStats`].
+    SubscriptionStats {
+        /// `Exclusive`, `Shared`, `Failover` or `Key_Shared`; `None` before its first consumer.
+        kind: String = "type",
+        /// Whether its cursor is stored.
+        durable: bool = "isDurable",
+        /// The entries that are not acknowledged. A batch is one entry.
+        backlog: i64 = "msgBacklog",
+        /// The bytes from its oldest unacknowledged message on.
+        backlog_size: i64 = "backlogSize",
+        /// The messages that consumers hold. Only the shared types count them.
+        unacked: i64 = "unackedMessages",
+        /// The entries that wait for their delivery time.
+        delayed: i64 = "msgDelayed",
+        /// The rate of messages out.
+        rate_out: f64 = "msgRateOut",
+        /// The consumer that gets the messages, on the types that have only one.
+        active_consumer: Option<String> = "activeConsumerName",
+        /// Its properties.
+        properties: BTreeMap<String, String> = "subscriptionProperties",
+        /// The consumers that are attached.
+        consumers: Vec<ConnectedConsumer> = "consumers",
+    }
+
+    /// A producer in [`TopicStats`].
+    ConnectedProducer {
+        /// Its name.
+        name: String = "producerName",
+        /// `Shared`, `Exclusive`, `WaitForExclusive` or `ExclusiveWithFencing`.
+        access_mode: String = "accessMode",
+        /// Where it connects from.
+        address: String = "address",
+        /// Its client's name and version.
+        client_version: String = "clientVersion",
+        /// Its properties.
+        properties: BTreeMap<String, String> = "metadata",
+    }
+
+    /// A consumer in [`SubscriptionStats`].
+    ConnectedConsumer {
+        /// Its name.
+        name: String = "consumerName",
+        /// How many more messages it has asked for. A batch can take that below zero.
+        permits: i64 = "availablePermits",
+        /// The messages that it holds. Only the shared types count them.
+        unacked: i64 = "unackedMessages",
+        /// Whether it gets no more because it holds too many.
+        blocked: bool = "blockedConsumerOnUnackedMsgs",
+        /// Where it connects from.
+        address: String = "address",
+        /// Its client's name and version.
+        client_version: String = "clientVersion",
+        /// Its properties.
+        properties: BTreeMap<String, String> = "metadata",
+    }
+}
+
+/// Takes null for the default, and also the words that Java writes for a division by zero.
+fn lenient<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let absent = value.is_null() || matches!(value.as_str(), Some("NaN" | "Infinity" | "-Infinity"));
+    T::deserialize(value).or_else(|error| if absent { Ok(T::default()) } else { Err(serde::de::Error::custom(error)) })
+}

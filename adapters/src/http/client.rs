@@ -1,0 +1,51 @@
+//! Requests whose headers and body stay the same through redirects, as those to an issuer of tokens do.
+
+use std::time::Duration;
+
+use geminga_core::internal::http::MAX_REDIRECTS;
+
+use super::{Response, Url, connect, exchange, too_many_redirects};
+use crate::driver::Driver;
+use crate::tls::Connector;
+use crate::{Error, ErrorKind};
+
+pub(crate) struct HttpClient<'a> {
+    pub(crate) driver: &'a Driver,
+    pub(crate) tls: &'a Connector,
+    /// For a request with all its redirects.
+    pub(crate) timeout: Duration,
+    pub(crate) max_body: usize,
+}
+
+pub(crate) struct Request<'a> {
+    pub(crate) method: &'static str,
+    pub(crate) url: &'a Url,
+    pub(crate) headers: &'a [(&'a str, &'a str)],
+    pub(crate) body: &'a [u8],
+    /// Whether a redirect may take the headers and the body to another host. None ever leads from TLS to plain text.
+    pub(crate) any_host: bool,
+}
+
+impl HttpClient<'_> {
+    /// Gives the first response that is not a redirect, whatever its status.
+    pub(crate) async fn send(&self, request: Request<'_>) -> Result<Response, Error> {
+        let response = self.driver.within(self.timeout, self.follow(&request)).await;
+        (response.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out waiting for an HTTP response"))))
+            .map_err(|error| error.at(request.url.address()))
+    }
+
+    async fn follow(&self, request: &Request<'_>) -> Result<Response, Error> {
+        let mut url = request.url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let socket = connect(self.driver, self.tls, &url).await?;
+            let response = exchange(socket, request.method, &url, request.headers, request.body, self.max_body).await?;
+            let Some(location) = response.location() else { return Ok(response) };
+            url = url.follow(location)?;
+            if !request.any_host && url.address().host() != request.url.address().host() {
+                let text = format_args!("{} redirects to {url}, and secrets do not go to another host", request.url);
+                return Err(Error::new(ErrorKind::InvalidSettings, text));
+            }
+        }
+        Err(too_many_redirects())
+    }
+}
