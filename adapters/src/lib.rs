@@ -47,10 +47,15 @@ mod table_view;
 #[cfg(feature = "_tls")]
 mod tls;
 mod transaction;
+#[cfg(feature = "schema")]
+mod typed;
 #[cfg(test)]
 mod wakeups;
 
 pub use bytes::Bytes;
+#[cfg(feature = "schema")]
+#[doc(inline)]
+pub use geminga_core::schema;
 pub use geminga_core::{
     AccessMode, Address, Backoff, Batching, Chunking, Ciphertext, ClientOptions, Compression, ConsumerOptions,
     ConsumerStats, Credentials, DeadLetter, DecryptionFailure, Encryption, Error, ErrorCode, ErrorKind, Failover, Fate,
@@ -71,3 +76,5 @@ pub use self::table_view::{TableChanges, TableView};
 #[cfg(feature = "_tls")]
 pub use self::tls::{Identity, Tls, TlsVersion};
 pub use self::transaction::Transaction;
+#[cfg(feature = "schema")]
+pub use self::typed::{TypedConsumer, TypedProducer, TypedReader, TypedTableChanges, TypedTableView};

@@ -64,6 +64,13 @@ impl SchemaInfo {
         self.0.properties.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// Replaces all properties, whose names must differ.
+    #[cfg(feature = "schema")]
+    pub(crate) fn with_only(mut self, properties: Vec<(String, String)>) -> Self {
+        Arc::make_mut(&mut self.0).properties = properties;
+        self
+    }
+
     pub(crate) fn to_wire(&self) -> pb::Schema {
         pb::Schema {
             name: self.0.name.clone(),

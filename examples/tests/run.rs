@@ -9,6 +9,7 @@ fn each_round_trip_sends_and_receives() {
         env!("CARGO_BIN_EXE_smol"),
         env!("CARGO_BIN_EXE_mio"),
         env!("CARGO_BIN_EXE_mio-tls"),
+        env!("CARGO_BIN_EXE_typed"),
     ] {
         let output = Command::new(example).env_remove("PULSAR_SERVICE_URL").output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);

@@ -8,6 +8,7 @@ use geminga::{ClientOptions, MessageId};
 use super::Failure;
 use super::security::Security;
 use super::text::{parse_id, parse_key};
+use super::values::Values;
 
 /// Act as the client under test for a conformance harness, on the broker in PULSAR_SERVICE_URL
 #[derive(Debug, clap::Args)]
@@ -21,6 +22,9 @@ pub(crate) struct Args {
     /// The connect, operation and send timeouts
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds, overrides_with = "timeout")]
     pub(super) timeout: Option<Duration>,
+    /// Records are values as plain JSON: string, int64, avro=FILE or json=FILE
+    #[arg(long, global = true, value_name = "TYPE[=FILE]", overrides_with = "schema")]
+    pub(super) schema: Option<String>,
     #[command(flatten)]
     pub(super) security: Security,
 }
@@ -127,6 +131,10 @@ pub(super) struct Consume {
 }
 
 impl Args {
+    pub(super) fn values(&self) -> Result<Values, Failure> {
+        Values::new(self.schema.as_deref())
+    }
+
     pub(super) fn client_options(&self) -> Result<ClientOptions, Failure> {
         let url = std::env::var("PULSAR_SERVICE_URL").map_err(|_| "PULSAR_SERVICE_URL must hold the broker's URL")?;
         let transactions = matches!(

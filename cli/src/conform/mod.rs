@@ -7,6 +7,7 @@ mod poller;
 mod security;
 mod session;
 mod text;
+mod values;
 mod verbs;
 
 use std::process::ExitCode;

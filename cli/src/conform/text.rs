@@ -11,7 +11,7 @@ pub(super) fn say(lines: fmt::Arguments<'_>) -> io::Result<()> {
     out.flush()
 }
 
-pub(super) fn say_message(message: &Message) -> io::Result<()> {
+pub(super) fn say_message(message: &Message, record: &[u8]) -> io::Result<()> {
     let mut lines = format!("id={}\n", id(message.id()));
     if let Some(key) = message.key_bytes() {
         let _ = writeln!(lines, "key={}", hex(&key));
@@ -22,7 +22,7 @@ pub(super) fn say_message(message: &Message) -> io::Result<()> {
     if message.redelivery_count() > 0 {
         let _ = writeln!(lines, "redeliveries={}", message.redelivery_count());
     }
-    say(format_args!("{lines}record={}", hex(message.payload())))
+    say(format_args!("{lines}record={}", hex(record)))
 }
 
 pub(super) fn id(id: MessageId) -> String {

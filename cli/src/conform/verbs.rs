@@ -1,5 +1,6 @@
 //! What each verb does.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::args::{Acking, Args, Codec, Consume, Ending, Fetch, Hash, Inclusion, 
 use super::security::Security;
 use super::session::{Session, Settle};
 use super::text::{self, say};
+use super::values::Values;
 
 pub(super) fn capabilities(args: &Args) -> Result<(), Failure> {
     let features = [FEATURES, Security::features(args.runtime)].concat().join(",");
@@ -37,15 +39,15 @@ pub(super) fn metadata(session: &mut dyn Session, topic: &str) -> Result<(), Fai
 }
 
 pub(super) fn produce(session: &mut dyn Session, args: &Args, produce: &Produce) -> Result<(), Failure> {
-    let options = produce_options(args, produce)?;
-    let records = records(&produce.records)?;
-    session.open_producer(options)?;
+    let (options, values) = (produce_options(args, produce)?, args.values()?);
+    let records = records(&produce.records, &values)?;
+    session.open_producer(values.producer(options))?;
     if produce.txn.is_some() {
         session.begin(TRANSACTION_TIMEOUT)?;
     }
     let mut accepted = Ok(());
     for record in records {
-        let message = produce.key.iter().fold(Outgoing::new(record), Outgoing::key);
+        let message = produce.key.iter().fold(record, Outgoing::key);
         accepted = session
             .enqueue(produce.property.iter().fold(message, |message, (name, value)| message.property(name, value)));
         if accepted.is_err() {
@@ -69,10 +71,11 @@ pub(super) fn produce(session: &mut dyn Session, args: &Args, produce: &Produce)
 }
 
 pub(super) fn produce_keyed(session: &mut dyn Session, args: &Args, keyed: &ProduceKeyed) -> Result<(), Failure> {
-    let record = text::unhex(&keyed.record)?;
+    let values = args.values()?;
+    let record = values.message(text::unhex(&keyed.record)?)?;
     let hash = if keyed.hash == Some(Hash::Murmur3) { KeyHash::Murmur3 } else { KeyHash::JavaString };
-    session.open_producer(producer_options(args, &keyed.topic).key_hash(hash))?;
-    session.enqueue(Outgoing::new(record).key(&keyed.key))?;
+    session.open_producer(values.producer(producer_options(args, &keyed.topic).key_hash(hash)))?;
+    session.enqueue(record.key(&keyed.key))?;
     for sent in session.receipts() {
         let sent = sent?;
         say(format_args!("partition={}\nid={}", text::index(sent.partition()), text::sent_id(sent)))?;
@@ -81,7 +84,7 @@ pub(super) fn produce_keyed(session: &mut dyn Session, args: &Args, keyed: &Prod
 }
 
 pub(super) fn fetch(session: &mut dyn Session, args: &Args, fetch: &Fetch) -> Result<(), Failure> {
-    let mut topic = TopicName::parse(&fetch.topic)?;
+    let (mut topic, values) = (TopicName::parse(&fetch.topic)?, args.values()?);
     if let Some(index) = fetch.partition.0 {
         if index >= session.partitions(&fetch.topic)? {
             return Err(Error::new(ErrorKind::Refused(ErrorCode::TopicNotFound), "there is no such partition").into());
@@ -89,7 +92,7 @@ pub(super) fn fetch(session: &mut dyn Session, args: &Args, fetch: &Fetch) -> Re
         topic = topic.partition(index);
     }
     let start = if fetch.start == Inclusion::Inclusive { StartAt::Id(fetch.from) } else { StartAt::After(fetch.from) };
-    session.open_reader(args.security.reader(ReaderOptions::new(topic.as_str()).start(start)))?;
+    session.open_reader(values.reader(args.security.reader(ReaderOptions::new(topic.as_str()).start(start))))?;
     let mut ends = HashMap::new();
     for (topic, last) in session.last_ids()? {
         say(format_args!("highWatermark={}", text::last_id(last)))?;
@@ -102,22 +105,24 @@ pub(super) fn fetch(session: &mut dyn Session, args: &Args, fetch: &Fetch) -> Re
             ends.remove(message.topic());
             continue;
         }
-        let Some(rest) = left.checked_sub(message.payload().len() as u64) else {
-            say(format_args!("truncatedRecordBytes={}", message.payload().len()))?;
+        let Some(record) = decoded(&values, &message) else { continue };
+        let Some(rest) = left.checked_sub(record.len() as u64) else {
+            say(format_args!("truncatedRecordBytes={}", record.len()))?;
             break;
         };
         left = rest;
-        text::say_message(&message)?;
+        text::say_message(&message, &record)?;
     }
     finish(session, None)
 }
 
 pub(super) fn consume(session: &mut dyn Session, args: &Args, consume: &Consume) -> Result<(), Failure> {
-    session.open_consumer(args.security.consumer(consume_options(consume)?))?;
+    let values = args.values()?;
+    session.open_consumer(values.consumer(args.security.consumer(consume_options(consume)?)))?;
     if consume.txn.is_some() {
         session.begin(TRANSACTION_TIMEOUT)?;
     }
-    if let Err(failure) = take(session, consume) {
+    if let Err(failure) = take(session, consume, &values) {
         // The acks of what was printed still go out.
         let _ = session.close();
         return Err(failure);
@@ -125,7 +130,7 @@ pub(super) fn consume(session: &mut dyn Session, args: &Args, consume: &Consume)
     finish(session, consume.txn)
 }
 
-fn take(session: &mut dyn Session, consume: &Consume) -> Result<(), Failure> {
+fn take(session: &mut dyn Session, consume: &Consume, values: &Values) -> Result<(), Failure> {
     say(format_args!("subscribed=true"))?;
     let (mut taken, mut last) = (0, None);
     while taken < consume.count {
@@ -134,7 +139,8 @@ fn take(session: &mut dyn Session, consume: &Consume) -> Result<(), Failure> {
             Some(None) => break,
             None => continue,
         };
-        text::say_message(&message)?;
+        let Some(record) = decoded(values, &message) else { continue };
+        text::say_message(&message, &record)?;
         match &consume.ack {
             Acking::All => session.settle(message.id(), Settle::Ack)?,
             Acking::Places(places) if places.contains(&taken) => session.settle(message.id(), Settle::Ack)?,
@@ -161,19 +167,25 @@ fn readable(received: Result<Option<Message>, Error>) -> Result<Option<Option<Me
     }
 }
 
+/// Names a message that does not decode, and gives `None` for it.
+fn decoded<'a>(values: &Values, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+    values.record(message).inspect_err(|error| eprintln!("geminga conform: {error}")).ok()
+}
+
 fn finish(session: &mut dyn Session, transaction: Option<Ending>) -> Result<(), Failure> {
     transaction.map_or(Ok(()), |ending| session.end(ending == Ending::Commit))?;
     Ok(session.close()?)
 }
 
-fn records(list: &str) -> Result<Vec<Vec<u8>>, Failure> {
+fn records(list: &str, values: &Values) -> Result<Vec<Outgoing<'static>>, Failure> {
     let input = if list == "-" { Some(std::io::read_to_string(std::io::stdin())?) } else { None };
     let items: Vec<_> =
         input.as_deref().map_or_else(|| list.split(',').collect(), |input| text::lines(input).collect());
+    let record = |item| -> Result<_, Failure> { Ok(values.message(text::unhex(item)?)?) };
     items
         .into_iter()
         .zip(1..)
-        .map(|(item, number)| text::unhex(item).map_err(|error| format!("record {number}: {error}").into()))
+        .map(|(item, number)| record(item).map_err(|error| format!("record {number}: {error}").into()))
         .collect()
 }
 
@@ -248,5 +260,6 @@ const FEATURES: &[&str] = &[
     "nack-delay",
     "dead-letter",
     "idle",
+    "schema",
 ];
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);

@@ -9,6 +9,7 @@ mod producing;
 mod reading;
 mod recovery;
 mod redelivery;
+mod schemas;
 mod secure;
 mod stress;
 mod topics;

@@ -1,0 +1,126 @@
+//! Sending values.
+
+use std::cell::Cell;
+
+use geminga_core::schema::Schema;
+
+use super::typed_handle;
+use crate::{Client, Error, ErrorKind, NotAccepted, Outgoing, Producer, Receipt, SchemaInfo, SendError, Sent};
+
+/// A [`Producer`] of values, which it dereferences to for all but sending.
+///
+/// A value that does not fit the schema is never sent, and fails with [`Schema`](ErrorKind::Schema). That error has no
+/// message to give back: its [`message`](SendError::message) is null, without a key.
+pub struct TypedProducer<T> {
+    raw: Producer,
+    schema: Schema<T>,
+    client: Client,
+    /// What marks each message, if the producer was opened with another schema.
+    version: Option<SchemaInfo>,
+}
+
+typed_handle!(TypedProducer, Producer, client, version);
+
+impl<T: 'static> TypedProducer<T> {
+    pub(super) fn new(raw: Producer, client: Client, schema: Schema<T>) -> Self {
+        Self { raw, schema, client, version: None }
+    }
+
+    /// The same producer, in the same order of messages, for another version of the schema. That is registered with the
+    /// first send, which fails if the broker finds it incompatible.
+    pub fn with_schema<U: 'static>(&self, schema: Schema<U>) -> Result<TypedProducer<U>, Error> {
+        let version = schema.info().filter(|info| info.kind() != crate::SchemaKind::AutoConsume);
+        if version.is_none() {
+            return Err(Error::new(ErrorKind::InvalidSettings, "another version must be a schema that is registered"));
+        }
+        Ok(TypedProducer { raw: self.raw.clone(), schema, client: self.client.clone(), version })
+    }
+
+    /// Sends a value, and waits for the broker's receipt. It is [`Producer::send`] in all else.
+    pub async fn send(&self, value: &T) -> Result<Sent, SendError> {
+        self.enqueue(value).await?.await
+    }
+
+    /// As [`send`](Self::send), with all of `metadata` but its payload, such as `Outgoing::default().key("a")`.
+    pub async fn send_with(&self, value: &T, metadata: Outgoing<'_>) -> Result<Sent, SendError> {
+        self.enqueue_with(value, metadata).await?.await
+    }
+
+    /// Waits only for room, and gives the receipt. It is [`Producer::enqueue`] in all else.
+    #[inline]
+    pub fn enqueue<'a>(&'a self, value: &'a T) -> impl Future<Output = Result<Receipt, SendError>> {
+        self.enqueue_with(value, Outgoing::default())
+    }
+
+    /// As [`enqueue`](Self::enqueue), with all of `metadata` but its payload.
+    #[inline]
+    pub async fn enqueue_with(&self, value: &T, metadata: Outgoing<'_>) -> Result<Receipt, SendError> {
+        let mut buffer = Buffer::take();
+        match self.encode(value, &metadata, &mut buffer.0) {
+            Ok(message) => self.raw.enqueue(message).await,
+            Err(error) => Err(self.unfit(error, &metadata)),
+        }
+    }
+
+    /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
+    #[inline]
+    pub fn try_send(&self, value: &T) -> Result<Receipt, NotAccepted> {
+        self.raw.try_send(&self.encode(value, &Outgoing::default(), &mut Buffer::take().0)?)
+    }
+
+    /// Sends all the values in order, pipelined, and gives each one's outcome.
+    ///
+    /// If the future is dropped, the values that had found room carry on, and the rest are not sent.
+    pub async fn send_all(&self, values: &[T]) -> Vec<Result<Sent, SendError>> {
+        let mut accepted = Vec::with_capacity(values.len());
+        for value in values {
+            accepted.push(self.enqueue(value).await);
+        }
+        let mut outcomes = Vec::with_capacity(values.len());
+        for receipt in accepted {
+            outcomes.push(async { receipt?.await }.await);
+        }
+        outcomes
+    }
+
+    #[inline(always)]
+    fn encode<'a>(
+        &self,
+        value: &T,
+        metadata: &'a Outgoing<'_>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Outgoing<'a>, Error> {
+        let metadata = self.version.iter().cloned().fold(Outgoing::from(metadata), Outgoing::schema);
+        self.schema.encode_into(value, metadata, buffer)
+    }
+
+    /// If the send belongs to a transaction, that can no longer commit.
+    #[cold]
+    fn unfit(&self, error: Error, metadata: &Outgoing<'_>) -> SendError {
+        self.client.driver().with(|state, clock| state.core.send_failed(clock, metadata, &error));
+        SendError::never_sent(error, &Outgoing::null())
+    }
+}
+
+/// Where a value is encoded before it is copied into a batch. Each thread keeps a small one between sends.
+struct Buffer(Vec<u8>);
+
+thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+impl Buffer {
+    #[inline]
+    fn take() -> Self {
+        Self(SPARE.try_with(Cell::take).unwrap_or_default())
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.capacity() <= MAX_SPARE {
+            let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+        }
+    }
+}
+
+const MAX_SPARE: usize = 64 << 10;

@@ -1,0 +1,52 @@
+//! How large and how deep a schema and a value may be. `docs/schemas.md` states the same.
+
+use super::invalid;
+use crate::Error;
+
+pub(super) const DEFINITION_BYTES: usize = 4 << 20;
+pub(super) const TYPES: usize = 65_536;
+pub(super) const BRANCHES: usize = 1024;
+pub(super) const NAME_BYTES: usize = 1024;
+pub(super) const FIXED_BYTES: usize = 1 << 20;
+/// Records, arrays and maps within each other. It is what `serde_json` allows.
+pub(super) const DEPTH: usize = 128;
+/// Types, fields and symbols that one resolution looks at.
+pub(super) const RESOLUTION_WORK: usize = 1 << 20;
+/// Defaults that are filled in, and branches that are tried in vain, for one value.
+pub(super) const ENCODING_WORK: usize = 1 << 20;
+/// What comes from the schema and not the datum, such as a name, counts as one more value for each so many bytes.
+pub(super) const BYTES_PER_VALUE: usize = 32;
+/// The bytes that are kept at each end of a long error.
+pub(super) const ERROR_END: usize = 400;
+
+/// How many values an Avro datum of this length may have.
+pub(super) fn values_in(bytes: usize) -> usize {
+    bytes.saturating_mul(8).saturating_add(65_536)
+}
+
+pub(super) fn check_size(definition: &[u8]) -> Result<(), Error> {
+    if definition.len() > DEFINITION_BYTES {
+        return Err(invalid(format_args!(
+            "the schema has {} bytes, and the limit is {DEFINITION_BYTES}",
+            definition.len()
+        )));
+    }
+    Ok(())
+}
+
+/// A definition as text, without the byte order mark that some editors write.
+pub(super) fn text(definition: &[u8]) -> Result<&str, Error> {
+    check_size(definition)?;
+    str::from_utf8(without_mark(definition))
+        .map_err(|error| invalid(format_args!("the schema must be saved as UTF-8: {error}")))
+}
+
+pub(super) fn json(definition: &[u8]) -> Result<serde_json::Value, Error> {
+    serde_json::from_str(text(definition)?)
+        .map_err(|error| invalid(format_args!("the schema cannot be read as JSON: {error}")))
+}
+
+#[inline]
+pub(super) fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
