@@ -14,6 +14,17 @@ pub(crate) struct Admin {
     url: String,
     token: Option<String>,
     agent: ureq::Agent,
+    #[cfg(test)]
+    pub(crate) tampering: std::sync::OnceLock<Tampering>,
+}
+
+/// How a test makes the interface seem wrong.
+#[cfg(test)]
+pub(crate) enum Tampering {
+    /// This status becomes a success.
+    Allows(u16),
+    /// One part of a route becomes another.
+    Reroutes(&'static str, &'static str),
 }
 
 impl Admin {
@@ -40,11 +51,30 @@ impl Admin {
                 .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
             config = config.tls_config(tls.build());
         }
-        Ok(Self { url: url.trim_end_matches('/').into(), token, agent: config.build().new_agent() })
+        Ok(Self {
+            url: url.trim_end_matches('/').into(),
+            token,
+            agent: config.build().new_agent(),
+            #[cfg(test)]
+            tampering: Default::default(),
+        })
     }
 
     /// The status and the body of a call on `topic`, whose path `rest` continues. A null `body` sends none.
     pub(crate) fn call(&self, method: &str, topic: &str, rest: &str, body: &Value) -> Outcome<(u16, Value)> {
+        #[cfg(test)]
+        match self.tampering.get() {
+            Some(&Tampering::Allows(refusal)) => {
+                let (status, body) = self.send(method, topic, rest, body)?;
+                return Ok((if status == refusal { 204 } else { status }, body));
+            }
+            Some(Tampering::Reroutes(from, to)) => return self.send(method, topic, &rest.replace(from, to), body),
+            None => {}
+        }
+        self.send(method, topic, rest, body)
+    }
+
+    fn send(&self, method: &str, topic: &str, rest: &str, body: &Value) -> Outcome<(u16, Value)> {
         let mut url = format!("{}/admin/v2/{}{rest}", self.url, topic.replacen("://", "/", 1));
         let what = format!("an answer to {method} {url}");
         for _ in 0..10 {

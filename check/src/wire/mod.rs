@@ -20,5 +20,7 @@ pub(crate) use entry::{Entry, Position, Record};
 pub(crate) use frame::{Frame, Pipe, Stream};
 pub(crate) use link::{Dialer, Link, QUIET, Route};
 pub(crate) use pb::Pb;
+#[cfg(test)]
+pub(crate) use pb::Value;
 pub(crate) use producer::Producer;
 pub(crate) use transaction::{Coordinator, Txn};
