@@ -18,6 +18,12 @@ pub struct Consumer(Inlet);
 receiving!(Consumer);
 
 impl Consumer {
+    /// What it asks of the broker, for each topic.
+    #[cfg(feature = "admin")]
+    pub(crate) fn requests(&self) -> Result<Vec<geminga_proto::internal::pb::CommandSubscribe>, Error> {
+        self.0.call(|consumer, _| Ok(consumer.requests()))
+    }
+
     /// Queues an ack for a message or an id. It goes out with others, and nothing says whether it arrived; if not, the
     /// message comes again.
     #[inline]

@@ -145,6 +145,12 @@ impl Producer {
         .await
     }
 
+    /// What it asks of the broker, for each partition in use.
+    #[cfg(feature = "admin")]
+    pub(crate) fn requests(&self) -> Result<Vec<geminga_proto::internal::pb::CommandProducer>, Error> {
+        self.driver().with(|state, _| Ok(state.core.producer(self.0.id)?.requests()))
+    }
+
     fn look<T: Default>(&self, look: impl FnOnce(ProducerRef<'_>) -> T) -> T {
         self.driver().with(|state, _| state.core.producer(self.0.id).map(look).unwrap_or_default())
     }

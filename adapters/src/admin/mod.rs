@@ -17,6 +17,7 @@
 //! ```
 
 mod call;
+mod compare;
 mod namespaces;
 mod peek;
 mod policies;
@@ -34,6 +35,7 @@ use std::time::{Duration, SystemTime};
 use serde::de::DeserializeOwned;
 
 pub use self::call::{Call, Method};
+pub use self::compare::{Comparison, Difference};
 pub use self::namespaces::Tenant;
 pub use self::peek::Peeked;
 pub use self::policies::{BacklogQuota, QuotaAction, QuotaKind, Retention, Scope};

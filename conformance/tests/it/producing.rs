@@ -113,6 +113,11 @@ async fn a_delayed_message_stays_delayed(lab: Lab) {
     let got = take(&consumer, 3).await;
     assert_eq!(texts(&got), ["a", "b", "late"]);
     assert!(SystemTime::now() + ms(1100) >= got[2].deliver_at().unwrap());
+
+    lab.publish(&topic, 1, [Outgoing::new("in an hour").deliver_after(ms(3_600_000))]).await;
+    let exclusive = ConsumerOptions::new(&topic, "exclusive").initial_position(InitialPosition::Earliest);
+    let got = take(&lab.client().consumer(exclusive).await.unwrap(), 4).await;
+    assert!(got[0].early_by().is_none() && got[3].early_by() > Some(ms(3_000_000)));
 }
 
 async fn sequence_ids_go_on_after_a_restart(lab: Lab) {

@@ -199,6 +199,12 @@ impl<'a> ConsumerRef<'a> {
         self.get().map_or("", Consumer::subscription)
     }
 
+    /// The SUBSCRIBE of each source.
+    #[doc(hidden)]
+    pub fn requests(&self) -> Vec<geminga_proto::internal::pb::CommandSubscribe> {
+        self.get().into_iter().flat_map(Consumer::requests).collect()
+    }
+
     /// What each attached source believes that the broker may still send.
     #[doc(hidden)]
     pub fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {

@@ -85,6 +85,12 @@ impl<'a> ProducerRef<'a> {
         self.get()?.name()
     }
 
+    /// The PRODUCER of each partition in use.
+    #[doc(hidden)]
+    pub fn requests(&self) -> Vec<geminga_proto::internal::pb::CommandProducer> {
+        self.get().into_iter().flat_map(|producer| producer.requests(self.client.shared.options.transactions)).collect()
+    }
+
     /// How many partitions it routes to; 0 for a plain topic.
     pub fn partitions(&self) -> u32 {
         self.get().map_or(0, Producer::partition_count)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use geminga_proto::internal::batch::{Member, MemberSpan, next_member};
@@ -45,6 +45,8 @@ pub(super) struct Entry {
     pub(super) schema: Option<Arc<WriterSchema>>,
     pub(super) form: Form,
     pub(super) from_retry_topic: bool,
+    /// In milliseconds.
+    pub(super) early_by: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,6 +168,14 @@ impl Message {
     /// The time that the producer delayed it until.
     pub fn deliver_at(&self) -> Option<SystemTime> {
         self.entry.stored.metadata().deliver_at.map(|time| from_millis(time.max(0) as u64))
+    }
+
+    /// How long before [that time](Self::deliver_at) it was handed over, by this machine's clock, if it was early.
+    ///
+    /// A broker ignores delays on Exclusive and Failover subscriptions, for readers and on non-persistent topics.
+    /// Elsewhere it is up to a second early.
+    pub fn early_by(&self) -> Option<Duration> {
+        (self.entry.early_by > 0).then(|| Duration::from_millis(self.entry.early_by))
     }
 
     /// The producer's name.

@@ -394,6 +394,10 @@ impl Consumer {
     }
 
     /// What each attached source believes that the broker may still send.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = geminga_proto::internal::pb::CommandSubscribe> {
+        self.by_topic.values().map(|id| self.sources[id].subscribe(&self.common))
+    }
+
     pub(crate) fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
         let attached =
             self.by_topic.values().map(|id| &self.sources[id]).filter(|source| source.attachment.binding().is_some());

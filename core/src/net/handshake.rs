@@ -53,9 +53,11 @@ impl Cx<'_> {
         let now = self.now();
         let shared: &mut Shared = self;
         let Some(link) = shared.net.links.get_mut(&id) else { return };
+        let flags = reply.feature_flags.unwrap_or_default();
         link.peer = Peer {
             max_message_size: max_message_size(reply),
-            watches_topics: reply.feature_flags.as_ref().is_some_and(|flags| flags.supports_topic_watchers()),
+            watches_topics: flags.supports_topic_watchers(),
+            counts_without_creating: flags.supports_get_partitioned_metadata_without_auto_creation(),
         };
         link.phase = Phase::Ready;
         shared.timers.set(&mut link.timer, now + shared.options.keep_alive, Target::Link(id));

@@ -175,6 +175,7 @@ pub(crate) struct Shape {
     pub(crate) chunk: bool,
     pub(crate) marker: bool,
     pub(crate) has_schema: bool,
+    pub(crate) delayed: bool,
 }
 
 impl Arrival {
@@ -260,6 +261,7 @@ impl Shape {
             encrypted: !metadata.encryption_keys.is_empty(),
             chunk: metadata.num_chunks.is_some_and(|count| count > 1),
             marker: metadata.marker_type.is_some(),
+            delayed: metadata.deliver_at.is_some(),
             has_schema: metadata.schema_version.is_some_and(|version| !version.is_empty()),
         }
     }

@@ -58,11 +58,13 @@ pub(super) enum Phase {
 pub(crate) struct Peer {
     pub(crate) max_message_size: usize,
     pub(crate) watches_topics: bool,
+    /// Whether it can be asked for a partition count without creating the topic.
+    pub(crate) counts_without_creating: bool,
 }
 
 impl Default for Peer {
     fn default() -> Self {
-        Self { max_message_size: DEFAULT_MAX_MESSAGE_SIZE, watches_topics: false }
+        Self { max_message_size: DEFAULT_MAX_MESSAGE_SIZE, watches_topics: false, counts_without_creating: false }
     }
 }
 

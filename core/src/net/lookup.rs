@@ -11,7 +11,7 @@ use crate::ids::CallId;
 use crate::options::to_pairs;
 use crate::signal::{Reply, Target};
 use crate::time::Time;
-use crate::{Error, LinkId, SchemaInfo};
+use crate::{Error, ErrorKind, LinkId, SchemaInfo};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Question {
@@ -39,6 +39,8 @@ pub(super) struct Inquiry {
     /// The host of the service URL that was asked first. It is the proxy, if the answer says to use one.
     entrance: Route,
     redirects: u8,
+    /// Whether a lookup is out in the question's place, to learn what the broker supports.
+    scouting: bool,
 }
 
 impl Cx<'_> {
@@ -55,16 +57,26 @@ impl Cx<'_> {
         if entrance.http {
             let id = self.new_call(target, deadline, "");
             self.net.calls.entry(id).and_modify(|call| {
-                call.inquiry = Some(Box::new(Inquiry { question, entrance: entrance.clone(), redirects: 0 }));
+                call.inquiry =
+                    Some(Box::new(Inquiry { question, entrance: entrance.clone(), redirects: 0, scouting: false }));
             });
             self.ask_over_http(id, entrance);
             return id;
         }
         let lane = if matches!(question, Question::Topics { .. }) { Lane::Listings } else { Lane::Traffic(0) };
         let (link, id) = (self.pooled(entrance.clone(), lane), self.new_call(target, deadline, ""));
-        self.send_call(id, link, &self.phrase(&question, id, false));
+        // The client's own polls are of topics that it uses. The user's question must not create one.
+        let scout = match (&question, target) {
+            (Question::Partitions { topic, create: false }, Target::Query(_))
+                if !self.peer(link).is_some_and(|peer| peer.counts_without_creating) =>
+            {
+                Some(Question::Locate(topic.clone()))
+            }
+            _ => None,
+        };
+        self.send_call(id, link, &self.phrase(scout.as_ref().unwrap_or(&question), id, false));
         if let Some(call) = self.net.calls.get_mut(&id) {
-            call.inquiry = Some(Box::new(Inquiry { question, entrance, redirects: 0 }));
+            call.inquiry = Some(Box::new(Inquiry { question, entrance, redirects: 0, scouting: scout.is_some() }));
         }
         id
     }
@@ -110,6 +122,14 @@ impl Cx<'_> {
     pub(super) fn inquiry_answered(&mut self, id: CallId, link: LinkId, answer: Result<Command, Error>) {
         let Some(inquiry) = self.net.calls.get_mut(&id).and_then(|call| call.inquiry.as_mut()) else { return };
         let reply = match answer {
+            Ok(Command::LookupResponse(_)) if std::mem::take(&mut inquiry.scouting) => {
+                let question = inquiry.question.clone();
+                if self.peer(link).is_some_and(|peer| peer.counts_without_creating) {
+                    return self.send_call(id, link, &self.phrase(&question, id, false));
+                }
+                let text = "it is too old to say whether a topic exists without creating it";
+                Err(Error::new(ErrorKind::Refused(ErrorCode::UnsupportedVersionError), text))
+            }
             Ok(Command::LookupResponse(reply)) => match inquiry.route(&reply) {
                 Ok(route) if reply.response == Some(REDIRECT) => {
                     let question = inquiry.question.clone();

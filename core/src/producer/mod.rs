@@ -325,6 +325,13 @@ impl Producer {
         self.partitions.iter().flatten().find_map(|partition| partition.name())
     }
 
+    pub(crate) fn requests(
+        &self,
+        transactions: bool,
+    ) -> impl Iterator<Item = geminga_proto::internal::pb::CommandProducer> {
+        self.partitions.iter().flatten().map(move |partition| partition.request(&self.common, transactions))
+    }
+
     pub(crate) fn partition_count(&self) -> u32 {
         if self.partitioned { self.routable } else { 0 }
     }

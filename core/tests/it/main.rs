@@ -2,8 +2,10 @@
 
 mod allocations;
 mod bad_input;
+mod delays;
 mod java;
 mod liveness;
 mod lookup;
+mod older_brokers;
 mod script;
 mod sending;

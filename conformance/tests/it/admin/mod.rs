@@ -1,5 +1,6 @@
 //! The admin calls, each by its effect.
 
+mod compare;
 mod policies;
 mod subscriptions;
 mod topics;

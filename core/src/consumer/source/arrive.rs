@@ -236,6 +236,7 @@ impl Source {
             schema: None,
             form: Form::Partial,
             from_retry_topic: false,
+            early_by: 0,
         });
         self.reports.push_back(super::deliver::unreadable(&damage.error, entry.message(0, failures)));
         self.permits.enqueue(&mut cx.receive_budget, 1, 0);

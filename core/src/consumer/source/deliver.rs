@@ -20,6 +20,7 @@ use crate::consumer::unpack::{Damage, Unpack};
 use crate::context::Cx;
 use crate::ids::CallId;
 use crate::job::{Finished, Work};
+use crate::net::Stored;
 use crate::signal::{Reply, Target};
 use crate::{DecryptionFailure, Error, ErrorKind, KeyFault, Message, SubscriptionType};
 
@@ -204,6 +205,7 @@ impl Source {
         }
         let batch = head.shape.batch.filter(|_| form == Form::Readable);
         let id = self.message_id(position);
+        let early_by = if head.shape.delayed { self.early_by(cx, &head.stored) } else { 0 };
         let entry = Arc::new(Entry {
             topic: self.topic().clone(),
             id: head.chunks.map_or(id, |chunks| id.with_first_chunk(chunks.0.ledger, chunks.0.entry)),
@@ -214,6 +216,7 @@ impl Source {
             schema,
             form,
             from_retry_topic: self.origin == Origin::Retry,
+            early_by,
         });
         let skip_working = self.tracked && self.hold(common, position, &entry);
         let (ack_set, skip) = if batch.is_some() { (head.ack_set, skip) } else { (Vec::new(), 0) };
@@ -232,6 +235,20 @@ impl Source {
             bytes,
         });
         Some(())
+    }
+
+    /// How many milliseconds a delayed entry is ahead of its time.
+    #[cold]
+    fn early_by(&mut self, cx: &mut Cx<'_>, stored: &Stored) -> u64 {
+        let millis = stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64).saturating_sub(cx.calendar());
+        if millis > BROKER_TICK && !std::mem::replace(&mut self.warned_of_early, true) {
+            tracing::warn!(
+                topic = %self.topic(),
+                millis,
+                "a delayed message came early: only Shared and Key_Shared subscriptions of persistent topics wait"
+            );
+        }
+        millis
     }
 
     #[inline]
@@ -414,3 +431,6 @@ pub(super) fn unreadable(problem: &Error, message: Message) -> Error {
 
 /// How many members of one batch are handed over before another source gets a turn.
 const TURN: u32 = 32;
+
+/// A broker that honours delays still delivers this many milliseconds early.
+const BROKER_TICK: u64 = 1000;

@@ -78,6 +78,8 @@ pub(super) struct Source {
     /// The latest entry's metadata is not kept, only this, to go on from in another cluster.
     last_publish_time: Option<u64>,
     ack_timer: Timer,
+    /// Whether it has logged that delays are not honoured.
+    warned_of_early: bool,
     redelivery_timer: Timer,
     chunk_timer: Timer,
     /// Holds back a retried message that the broker delivered early.
@@ -141,6 +143,7 @@ impl Source {
             terminated: false,
             last_publish_time: None,
             ack_timer: Timer::default(),
+            warned_of_early: false,
             redelivery_timer: Timer::default(),
             chunk_timer: Timer::default(),
             delay_timer: Timer::default(),
@@ -352,7 +355,7 @@ impl Source {
         )
     }
 
-    fn subscribe(&self, common: &Common) -> pb::CommandSubscribe {
+    pub(super) fn subscribe(&self, common: &Common) -> pb::CommandSubscribe {
         use pb::command_subscribe::{InitialPosition as Initial, SubType};
         let (options, intake) = (&common.options, &common.options.intake);
         let kind = match options.kind {

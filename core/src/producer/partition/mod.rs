@@ -66,6 +66,27 @@ struct Identity {
     topic_epoch: Option<u64>,
 }
 
+impl Identity {
+    /// The next PRODUCER, less its ids.
+    fn request(&self, topic: &TopicName, common: &Common, transactions: bool) -> pb::CommandProducer {
+        let options = &common.options;
+        pb::CommandProducer {
+            topic: topic.to_string(),
+            producer_name: self.name.clone(),
+            encrypted: Some(options.encryption.is_some()),
+            metadata: to_pairs(&options.properties),
+            schema: options.schema.as_ref().map(SchemaInfo::to_wire),
+            epoch: Some(self.attempts),
+            user_provided_producer_name: Some(options.name.is_some()),
+            producer_access_mode: Some(access_mode(options.access_mode).into()),
+            topic_epoch: self.topic_epoch,
+            txn_enabled: Some(transactions),
+            initial_subscription_name: options.initial_subscription.clone(),
+            ..Default::default()
+        }
+    }
+}
+
 /// A flush waits for the entries before `end`.
 struct Mark {
     operation: OperationId,
@@ -111,23 +132,9 @@ impl Partition {
         let (topic, identity, transactions) =
             (self.attachment.topic().clone(), &mut self.identity, cx.options.transactions);
         let change = self.attachment.handle(cx, signal, |wire, request_id| {
+            let request = identity.request(&topic, common, transactions);
             identity.attempts += 1;
-            let options = &common.options;
-            Command::from(pb::CommandProducer {
-                topic: topic.to_string(),
-                producer_id: wire.0,
-                request_id,
-                producer_name: identity.name.clone(),
-                encrypted: Some(options.encryption.is_some()),
-                metadata: to_pairs(&options.properties),
-                schema: options.schema.as_ref().map(SchemaInfo::to_wire),
-                epoch: Some(identity.attempts - 1),
-                user_provided_producer_name: Some(options.name.is_some()),
-                producer_access_mode: Some(access_mode(options.access_mode).into()),
-                topic_epoch: identity.topic_epoch,
-                txn_enabled: Some(transactions),
-                initial_subscription_name: options.initial_subscription.clone(),
-            })
+            Command::from(pb::CommandProducer { producer_id: wire.0, request_id, ..request })
         });
         match change {
             Change::Foreign(signal) => {
@@ -147,6 +154,10 @@ impl Partition {
         }
         self.advance(cx, common);
         change
+    }
+
+    pub(super) fn request(&self, common: &Common, transactions: bool) -> pb::CommandProducer {
+        self.identity.request(self.attachment.topic(), common, transactions)
     }
 
     pub(super) fn name(&self) -> Option<&str> {
