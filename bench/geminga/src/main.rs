@@ -1,29 +1,21 @@
-//! `race-geminga produce|consume|rtt URL TOPIC COUNT SIZE on|off WINDOW tokio|smol|loop`
+//! Geminga's driver for the race. It runs one workload with default settings, and prints one JSON line.
 //!
-//! Runs one workload with default settings on one thread, and prints one JSON line.
+//! The command line is in `docs/performance.md`.
 
 mod on_loop;
 mod on_runtime;
 #[path = "../../../cli/src/conform/poller.rs"]
 mod poller;
+mod workload;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use geminga::runtime::{Smol, Tokio};
-use geminga::{Batching, Bytes, ConsumerOptions, ProducerOptions};
 
-type Failure = Box<dyn std::error::Error>;
+use crate::workload::Workload;
 
-struct Workload {
-    mode: String,
-    url: String,
-    topic: String,
-    count: u64,
-    payload: Bytes,
-    batching: bool,
-    window: u64,
-}
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Counts receipts or messages from when it is made.
 struct Tally {
@@ -33,42 +25,23 @@ struct Tally {
 }
 
 fn main() -> Result<(), Failure> {
-    let args: Vec<_> = std::env::args().skip(1).collect();
-    let [mode, url, topic, count, size, batching, window, variant] = <[String; 8]>::try_from(args)
-        .map_err(|_| "usage: produce|consume|rtt URL TOPIC COUNT SIZE on|off WINDOW tokio|smol|loop")?;
-    let payload = vec![b'x'; size.parse()?].into();
-    let workload = Workload {
-        mode,
-        url,
-        topic,
-        count: count.parse()?,
-        payload,
-        batching: batching == "on",
-        window: window.parse()?,
-    };
-    match variant.as_str() {
-        "tokio" | "default" => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let task = runtime.spawn(async { on_runtime::run(Tokio::current(), workload).await });
-            Ok(runtime.block_on(task)??)
+    let workload: &'static Workload = Box::leak(Box::new(Workload::from_arguments()?));
+    let threads = workload.number("threads") as usize;
+    if workload.flag("loop").is_some() {
+        return on_loop::run(workload);
+    }
+    if workload.flag("smol").is_some() {
+        let executor = Arc::new(smol::Executor::new());
+        for executor in std::iter::repeat_n(executor.clone(), threads - 1) {
+            std::thread::spawn(move || smol::block_on(executor.run(std::future::pending::<()>())));
         }
-        "smol" => {
-            let executor = Arc::new(smol::Executor::new());
-            Ok(smol::block_on(executor.run(executor.spawn(on_runtime::run(Smol::on(&executor), workload))))?)
-        }
-        "loop" => on_loop::run(&workload),
-        _ => Err("the variants are tokio, smol and loop".into()),
+        return smol::block_on(executor.run(executor.spawn(on_runtime::run(Smol::on(&executor), workload))));
     }
-}
-
-impl Workload {
-    fn producer(&self) -> ProducerOptions {
-        ProducerOptions::new(&self.topic).batching(self.batching.then(Batching::default))
-    }
-
-    fn consumer(&self) -> ConsumerOptions {
-        ConsumerOptions::new(&self.topic, "race")
-    }
+    let runtime = match threads {
+        1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    }?;
+    runtime.block_on(runtime.spawn(async move { on_runtime::run(Tokio::current(), workload).await }))?
 }
 
 impl Tally {
@@ -80,8 +53,8 @@ impl Tally {
         print!("{{\"count\":{},\"secs\":{}", self.count, self.start.elapsed().as_secs_f64());
         if !self.round_trips.is_empty() {
             self.round_trips.sort_unstable();
-            let at = |percent: usize| self.round_trips[self.round_trips.len() * percent / 100].as_secs_f64() * 1e6;
-            print!(",\"p50_us\":{},\"p99_us\":{}", at(50), at(99));
+            let at = |permille: usize| self.round_trips[self.round_trips.len() * permille / 1000].as_secs_f64() * 1e6;
+            print!(",\"p50_us\":{},\"p99_us\":{},\"p999_us\":{}", at(500), at(990), at(999));
         }
         println!("}}");
     }

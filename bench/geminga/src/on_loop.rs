@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use geminga_core::{Client, Event, NotAccepted, Outgoing};
+use geminga_core::{Client, Event, NotAccepted};
 
 use crate::poller::{Poller, clock};
-use crate::{Failure, Tally, Workload};
+use crate::workload::Workload;
+use crate::{Failure, Tally};
 
 struct Loop {
     client: Client,
@@ -13,6 +14,9 @@ struct Loop {
 }
 
 pub(crate) fn run(workload: &Workload) -> Result<(), Failure> {
+    if !["produce", "consume", "rtt"].contains(&workload.mode.as_str()) || workload.flag("tasks").is_some() {
+        return Err("the plain loop has no tasks, and keeps no pace".into());
+    }
     let mut own = Loop { client: Client::new(&clock, &workload.url, 1)?, poller: Poller::new()? };
     let tally = if workload.mode == "consume" { own.consume(workload) } else { own.produce(workload) }?;
     own.client.close(&clock);
@@ -23,14 +27,14 @@ pub(crate) fn run(workload: &Workload) -> Result<(), Failure> {
 
 impl Loop {
     fn produce(&mut self, workload: &Workload) -> Result<Tally, Failure> {
-        let (id, message) = (self.client.open_producer(&clock, workload.producer())?, Outgoing::new(&workload.payload));
+        let (id, mut scratch) = (self.client.open_producer(&clock, workload.producer())?, String::new());
         while !matches!(self.next_event()?, Event::Opened(_)) {}
         let (mut tally, mut sent, mut last_sent) = (Tally::start(), 0, Instant::now());
         while tally.count < workload.count {
             // A quarter of the window at a time, so that the broker works while more is made.
             let (mut producer, before) = (self.client.producer(id)?, sent);
             while sent < workload.count.min(tally.count + workload.window).min(before + workload.window.div_ceil(4)) {
-                match producer.send(&clock, &message) {
+                match producer.send(&clock, &workload.message(sent, &mut scratch)) {
                     Ok(_) => sent += 1,
                     Err(NotAccepted::Failed(error)) => return Err(error.into()),
                     Err(_) => break,
@@ -60,7 +64,7 @@ impl Loop {
                 self.next_event()?;
                 continue;
             };
-            assert_eq!(message.payload().len(), workload.payload.len());
+            assert_eq!(message.payload().len(), workload.size);
             consumer.ack(&clock, message.id())?;
             tally.count += 1;
             self.serve();

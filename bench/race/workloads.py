@@ -1,0 +1,84 @@
+"""What is raced."""
+
+from dataclasses import dataclass
+
+OURS = ("tokio", "smol", "loop")
+OFFICIAL = ("java", "go")
+
+
+@dataclass(frozen=True)
+class Workload:
+    mode: str
+    size: int
+    # Messages per entry for consume. For the other modes, above 1 means batching on.
+    batch: int
+    window: int
+    clients: tuple[str, ...] = ("tokio", *OFFICIAL)
+    keys: str | None = None
+    batches: str | None = None
+    partitions: int = 0
+    codec: str | None = None
+    tls: bool = False
+    encrypted: bool = False
+    tasks: int | None = None
+    threads: int | None = None
+    # A fixed count, in place of one that fills a run's time.
+    count: int | None = None
+    on_pulsar: bool = False
+
+    def flags(self) -> list[str]:
+        named = {"keys": self.keys, "batches": self.batches, "codec": self.codec, "tasks": self.tasks, "threads": self.threads}
+        return [f"{name}={value}" for name, value in named.items() if value] + ["encrypted"] * self.encrypted
+
+
+ALL = ("floor", *OURS, *OFFICIAL, "cpp", "pulsar-rs", "magnetar")
+CODECS = ("lz4", "zlib", "zstd", "snappy")
+
+SUITES: dict[str, dict[str, Workload]] = {
+    "plain": {
+        "prod-100-batch": Workload("produce", 100, 1000, 4000, ALL),
+        "cons-100-batch": Workload("consume", 100, 100, 1000, ALL),
+        "prod-100": Workload("produce", 100, 1, 1000, ALL),
+        "cons-100": Workload("consume", 100, 1, 1000, ALL),
+        "prod-1k-batch": Workload("produce", 1024, 1000, 4000, ALL),
+        "cons-1k-batch": Workload("consume", 1024, 100, 1000, ALL),
+        "prod-64k": Workload("produce", 65536, 1, 64, ALL),
+        "rtt": Workload("rtt", 100, 1, 1, ALL),
+    },
+    "keys": {
+        f"keys-{keys}-on-{partitions}-{batches}": Workload(
+            "produce", 100, 1000, 4000, ("tokio",) if batches == "default" else ("tokio", *OFFICIAL),
+            keys=keys, batches=batches, partitions=partitions,
+        )
+        for keys in ("1", "1000", "all")
+        for partitions in (1, 64)
+        for batches in ("mixed", "grouped", "default")
+    },
+    "codecs": {
+        **{f"prod-{codec}": Workload("produce", 256, 1000, 4000, codec=codec) for codec in CODECS},
+        **{f"cons-{codec}": Workload("consume", 256, 200, 1000, codec=codec) for codec in CODECS},
+    },
+    "secure": {
+        "prod-clear": Workload("produce", 1024, 1000, 4000, ("tokio",)),
+        "prod-encrypted": Workload("produce", 1024, 1000, 4000, ("tokio",), encrypted=True),
+        "prod-tls": Workload("produce", 1024, 1000, 4000, tls=True),
+        "cons-clear": Workload("consume", 1024, 100, 1000, ("tokio",)),
+        "cons-tls": Workload("consume", 1024, 100, 1000, tls=True),
+    },
+    "tasks": {
+        "prod-64-tasks-1-thread": Workload("produce", 100, 1000, 4096, ("tokio",), tasks=64),
+        "prod-64-tasks-2-threads": Workload("produce", 100, 1000, 4096, tasks=64, threads=2),
+        "cons-64-tasks-1-thread": Workload("consume", 100, 100, 1000, ("tokio",), tasks=64),
+        "cons-64-tasks-2-threads": Workload("consume", 100, 100, 1000, tasks=64, threads=2),
+        "web-1000-tasks": Workload("produce", 100, 1000, 1000, tasks=1000),
+        "steady-10k": Workload("pace", 100, 1000, 1, count=30_000),
+    },
+    "pulsar": {
+        "pulsar-publish-batch": Workload("produce", 100, 1000, 4000, count=2_000_000, on_pulsar=True),
+        "pulsar-drain-batch": Workload("consume", 100, 1000, 1000, count=2_000_000, on_pulsar=True),
+        "pulsar-publish": Workload("produce", 100, 1, 1000, count=100_000, on_pulsar=True),
+        "pulsar-drain": Workload("consume", 100, 1, 1000, count=100_000, on_pulsar=True),
+        "pulsar-end-to-end": Workload("deliver", 100, 1000, 1, count=30_000, on_pulsar=True),
+    },
+}
+WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.items()}
