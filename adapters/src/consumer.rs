@@ -28,8 +28,7 @@ impl Consumer {
     /// message comes again.
     #[inline]
     pub fn ack(&self, message: impl Into<MessageId>) -> Result<(), Error> {
-        let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.ack(clock, id))
+        self.0.ack(message.into())
     }
 
     /// Queues an ack for each, or for none if one is refused.

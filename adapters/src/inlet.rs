@@ -7,7 +7,7 @@ use std::time::Duration;
 use geminga_core::{ConsumerId, ConsumerRef, Handle, OperationId, Output};
 
 use crate::driver::{Core, Driver, Interest, Waiter};
-use crate::{Client, Error, ErrorKind, Message, State, Status};
+use crate::{Client, Error, ErrorKind, Message, MessageId, State, Status};
 
 /// Clones share the consumer, and each has its own place among the waiters, for use as a stream.
 pub(crate) struct Inlet {
@@ -34,7 +34,25 @@ impl Inlet {
         opened.filled().await.clone().map(|_| inlet)
     }
 
-    #[inline]
+    /// The usual receive. After `None`, [`recv`](Self::recv) sees to it.
+    #[inline(always)]
+    pub(crate) fn recv_now(&self) -> Option<Message> {
+        let mut state = self.driver().lock();
+        if state.has_worked_enough() {
+            return None;
+        }
+        state.worked(0);
+        state.core.receive_quietly(self.id())
+    }
+
+    #[inline(always)]
+    pub(crate) fn ack(&self, id: MessageId) -> Result<(), Error> {
+        if self.driver().lock().core.ack_quietly(self.id(), &id) {
+            return Ok(());
+        }
+        self.call(|mut consumer, clock| consumer.ack(clock, id))
+    }
+
     pub(crate) async fn recv(&self) -> Result<Message, Error> {
         Waiter::until(self.driver(), |waiter, cx| self.shared.poll_recv(waiter, cx)).await
     }
@@ -198,10 +216,12 @@ macro_rules! lifecycle_methods {
             self.0.status()
         }
 
-        /// Waits until `wanted` accepts the status, or the handle is closed. Dropping the future does nothing.
+        /// Waits until `wanted` accepts the status, or the handle has closed or failed. Dropping the future does
+        /// nothing.
         pub async fn wait_until(&self, mut wanted: impl FnMut(&$crate::Status) -> bool) -> $crate::Status {
             let handle = geminga_core::Handle::Consumer(self.0.id());
-            let accept = |status: &$crate::Status| wanted(status) || status.state() == $crate::State::Closed;
+            let ended = |state| matches!(state, $crate::State::Closed | $crate::State::Failed);
+            let accept = |status: &$crate::Status| wanted(status) || ended(status.state());
             $crate::status::wait_until(self.0.driver(), handle, |core| core.status(handle), accept).await
         }
 
@@ -228,7 +248,10 @@ macro_rules! receiving {
             /// [end](crate::ErrorKind::EndOfTopic) repeat.
             #[inline]
             pub async fn recv(&self) -> Result<$crate::Message, $crate::Error> {
-                self.0.recv().await
+                match self.0.recv_now() {
+                    Some(message) => Ok(message),
+                    None => self.0.recv().await,
+                }
             }
 
             /// The next message, if one is at hand. With a zero queue, this asks the broker for one.

@@ -4,14 +4,13 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use geminga_core::{Handle, NotAccepted, ProducerId, Router, Settled, Ticket, internal};
+use geminga_core::{Handle, NotAccepted, ProducerId, Router, Ticket, internal};
 
-use crate::driver::{Driver, Place, State};
+use crate::driver::{Completion, Driver, Place, State};
 use crate::runtime::Timer;
-use crate::slot::Slot;
 use crate::{Error, ErrorKind, Outgoing, ProducerOptions, SendError, Sent};
 
 /// What sending needs to know of a producer's options.
@@ -25,28 +24,56 @@ impl Outlet {
         Self { router: internal::router(options), timeout: internal::send_timeout(options) }
     }
 
+    /// The usual send, which has room, no rival and no router. After `None`, [`enqueue`](Self::enqueue) sees to it.
+    #[inline(always)]
+    pub(crate) fn enqueue_now(
+        &self,
+        driver: &Arc<Driver>,
+        id: ProducerId,
+        message: &Outgoing<'_>,
+        waker: &Waker,
+    ) -> Option<Receipt> {
+        if self.router.is_some() {
+            return None;
+        }
+        let mut state = driver.lock();
+        if !state.is_clear(id, waker) {
+            return None;
+        }
+        if let Some(ticket) = state.core.send_quietly(id, message) {
+            return Some(Receipt::new(&mut state, ticket, message));
+        }
+        let ticket = state.core.producer(id).ok().and_then(|mut producer| producer.send(&**driver, message).ok());
+        let receipt = ticket.map(|ticket| Receipt::new(&mut state, ticket, message));
+        driver.unlock(state);
+        receipt
+    }
+
     /// Waits for room, for at most the send's timeout.
-    #[inline]
     pub(crate) async fn enqueue(
         &self,
         driver: &Arc<Driver>,
         id: ProducerId,
         message: &Outgoing<'_>,
     ) -> Result<Receipt, Error> {
-        let routed = self.route(driver, id, message);
         let mut sender = Sender { driver, id, place: Place::default(), patience: None };
-        let mut may_yield = true;
+        let (mut may_yield, mut routed) = (true, None);
         poll_fn(|cx| {
+            routed = routed.or_else(|| self.route(driver, id, message));
             // Time spent in the line comes off a message's own timeout, which is for the whole call.
             let shortened = sender
                 .time_left()
                 .filter(|_| message.get_timeout().is_some())
                 .map(|left| Outgoing::from(message).timeout(left));
+            let mut stale = None;
             let offered = driver.with(|state, clock| {
-                if std::mem::take(&mut may_yield)
-                    && state.must_yield()
-                    && state.hold_place(id, &mut sender.place, cx.waker())
-                {
+                if std::mem::take(&mut may_yield) && state.give_way(id, &mut sender.place, cx.waker(), &mut stale) {
+                    return None;
+                }
+                let is_open = |state: &mut State| state.core.producer(id).is_ok_and(|producer| !producer.is_opening());
+                // The producer has opened just now, and the router has not been asked.
+                if self.router.is_some() && routed.is_none() && is_open(state) {
+                    state.hold_place(id, &mut sender.place, cx.waker());
                     return None;
                 }
                 let offered = state.offer(
@@ -79,10 +106,13 @@ impl Outlet {
         messages: &[Outgoing<'_>],
         out: &mut Vec<Result<Receipt, Error>>,
     ) {
-        let routes: Vec<_> = messages.iter().map_while(|message| self.route(driver, id, message)).collect();
+        // A router must be asked once for each message, and it is not known yet how many have room.
+        if self.router.is_some() {
+            return;
+        }
         driver.with(|state, clock| {
-            for (index, message) in messages.iter().enumerate() {
-                match state.offer(clock, id, message, routes.get(index).copied(), None) {
+            for message in messages {
+                match state.offer(clock, id, message, None, None) {
                     Ok(ticket) => out.push(Ok(Receipt::new(state, ticket, message))),
                     Err(NotAccepted::Failed(error)) => out.push(Err(error)),
                     Err(_) => break,
@@ -99,15 +129,18 @@ impl Outlet {
     ) -> Result<Receipt, NotAccepted> {
         let routed = self.route(driver, id, message);
         driver.with(|state, clock| {
+            state.line_up_yielding();
             state.offer(clock, id, message, routed, None).map(|ticket| Receipt::new(state, ticket, message))
         })
     }
 
-    /// A custom router is the user's code, so it runs outside the lock.
+    /// A custom router is the user's code, so it runs outside the lock. It has to wait until the producer is open.
     #[inline]
     fn route(&self, driver: &Arc<Driver>, id: ProducerId, message: &Outgoing<'_>) -> Option<u32> {
         let router = self.router.as_ref()?;
-        let partitions = driver.with(|state, _| state.core.producer(id).map_or(0, |producer| producer.partitions()));
+        let partitions = driver.with(|state, _| {
+            state.core.producer(id).map_or(Some(0), |producer| (!producer.is_opening()).then(|| producer.partitions()))
+        })?;
         Some(if partitions == 0 { 0 } else { router.route(message, partitions) })
     }
 }
@@ -159,7 +192,7 @@ impl Drop for Sender<'_> {
 
 /// The outcome of a send that a producer has accepted. Await it or drop it: the send carries on either way.
 pub struct Receipt {
-    batch: Arc<Slot<Settled>>,
+    batch: Completion,
     index: u32,
     seat: Option<u32>,
 }
@@ -171,7 +204,7 @@ impl Receipt {
         self.batch.get().map(|settled| settled.result(self.index))
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(state: &mut State, ticket: Ticket, message: &Outgoing<'_>) -> Self {
         state.worked(message.payload().map_or(0, <[u8]>::len));
         Self { batch: state.completion(ticket), index: ticket.index(), seat: None }

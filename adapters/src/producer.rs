@@ -1,7 +1,9 @@
 //! Sending to one topic.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
 use geminga_core::{Handle, NotAccepted, ProducerId, ProducerRef};
 
@@ -47,6 +49,11 @@ impl Producer {
     #[inline]
     pub async fn enqueue<'a>(&self, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
         let message = message.into();
+        let at_once =
+            poll_fn(|cx| Poll::Ready(self.0.outlet.enqueue_now(self.driver(), self.0.id, &message, cx.waker())));
+        if let Some(receipt) = at_once.await {
+            return Ok(receipt);
+        }
         self.0
             .outlet
             .enqueue(self.driver(), self.0.id, &message)
@@ -133,14 +140,14 @@ impl Producer {
         self.driver().with(|state, _| state.core.status(Handle::Producer(self.0.id)))
     }
 
-    /// Waits until `wanted` accepts the status, or the producer is closed. Dropping the future does nothing.
+    /// Waits until `wanted` accepts the status, or the producer has closed or failed. Dropping the future does nothing.
     pub async fn wait_until(&self, mut wanted: impl FnMut(&Status) -> bool) -> Status {
         let handle = Handle::Producer(self.0.id);
         crate::status::wait_until(
             self.driver(),
             handle,
             |core| core.status(handle),
-            |status| wanted(status) || status.state() == State::Closed,
+            |status| wanted(status) || matches!(status.state(), State::Closed | State::Failed),
         )
         .await
     }

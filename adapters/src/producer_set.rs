@@ -34,20 +34,16 @@ impl ProducerSet {
     }
 
     /// Waits for the topic's producer to be open and to have room, and gives the receipt to await or drop.
+    ///
+    /// Sends to one topic keep their order while it opens, and that wait counts toward the send timeout.
     pub async fn enqueue<'a>(&self, topic: &str, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
         let message = message.into();
         self.accept(topic, &message).await.map_err(|error| never_sent(self.0.client.driver(), error, &message))
     }
 
-    /// Flushes every producer that is open.
+    /// Flushes every producer. It also fails for a lost send of one that was closed to make room.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.operate_all(|core, clock| {
-            core.producers_of(self.0.id)
-                .into_iter()
-                .filter_map(|id| Some(core.producer(id).ok()?.flush(clock)))
-                .collect()
-        })
-        .await
+        self.operate_all(|core, clock| core.flush_producer_set(clock, self.0.id)).await
     }
 
     /// Closes every producer, and opens no more.
@@ -63,15 +59,16 @@ impl ProducerSet {
                 let opening = state.core.producer(id)?.is_opening();
                 Ok::<_, Error>((id, opening.then(|| state.expect_open(Handle::Producer(id)))))
             })?;
+            let error = match self.0.outlet.enqueue(driver, id, message).await {
+                Err(error) if error.kind() == ErrorKind::Closed => error,
+                result => return result,
+            };
+            if driver.with(|state, _| state.core.status(Handle::Producer(id)).state()) == State::Ready {
+                return Err(error);
+            }
+            // Either it could not be opened, or it was closed to make room before this sender's turn came.
             if let Some(opened) = opening {
                 opened.filled().await.clone()?;
-            }
-            match self.0.outlet.enqueue(driver, id, message).await {
-                // It was closed to make room for another topic before this sender's turn came.
-                Err(error)
-                    if error.kind() == ErrorKind::Closed
-                        && driver.with(|state, _| state.core.status(Handle::Producer(id)).state()) != State::Ready => {}
-                result => return result,
             }
         }
     }

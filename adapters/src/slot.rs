@@ -15,9 +15,23 @@ pub(crate) struct Slot<T> {
 
 impl<T> Slot<T> {
     pub(crate) fn fill(&self, value: T) {
+        let mut woken = Vec::new();
+        self.fill_quietly(value, &mut woken);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// Leaves the waking to the caller.
+    #[inline]
+    pub(crate) fn fill_quietly(&self, value: T, woken: &mut Vec<Waker>) {
         let _ = self.value.set(value);
-        let wakers = std::mem::take(&mut *lock(&self.wakers));
-        wakers.into_iter().for_each(Waker::wake);
+        let mut wakers = lock(&self.wakers);
+        if !wakers.is_empty() {
+            woken.extend(std::mem::take(&mut *wakers));
+        }
+    }
+
+    pub(crate) fn empty(&mut self) {
+        self.value = OnceLock::new();
     }
 
     #[inline]

@@ -26,8 +26,14 @@ mod implementation {
     use crate::keys::{DataKey, NONCE_LEN};
     use crate::{Error, ErrorKind};
 
-    pub(crate) fn seal(key: &DataKey, nonce: [u8; NONCE_LEN], plain: &[u8]) -> Result<Vec<u8>, Error> {
-        let mut sealed = Vec::with_capacity(plain.len() + TAG_LEN);
+    /// Fills the empty buffer `sealed`.
+    pub(crate) fn seal(
+        key: &DataKey,
+        nonce: [u8; NONCE_LEN],
+        plain: &[u8],
+        mut sealed: Vec<u8>,
+    ) -> Result<Vec<u8>, Error> {
+        sealed.reserve_exact(plain.len() + TAG_LEN);
         sealed.extend_from_slice(plain);
         cipher(key)
             .and_then(|key| {
@@ -59,7 +65,7 @@ mod implementation {
     fn matches_the_java_client() {
         let key = DataKey::new(&std::array::from_fn(|at| at as u8));
         let nonce = std::array::from_fn(|at| at as u8);
-        let mut sealed = seal(&key, nonce, b"hello").unwrap();
+        let mut sealed = seal(&key, nonce, b"hello", Vec::new()).unwrap();
         let hex: String = sealed.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, "2f67ba77aa2797ff353b8a046d28236dcd9d057bbb");
         let mut out = b">".to_vec();
@@ -75,7 +81,7 @@ mod implementation {
     use crate::Error;
     use crate::keys::{DataKey, NONCE_LEN};
 
-    pub(crate) fn seal(key: &DataKey, _: [u8; NONCE_LEN], _: &[u8]) -> Result<Vec<u8>, Error> {
+    pub(crate) fn seal(key: &DataKey, _: [u8; NONCE_LEN], _: &[u8], _: Vec<u8>) -> Result<Vec<u8>, Error> {
         let _ = &key.0;
         Err(super::unavailable())
     }

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::budget::{ReceiveBudget, SendBudget};
 use crate::event::Done;
 use crate::net::Net;
+use crate::producer::Spares;
 use crate::random::Random;
 use crate::signal::{Signal, Target};
 use crate::time::{Clock, Time, to_millis};
@@ -26,6 +27,7 @@ pub(crate) struct Shared {
     pub(crate) timers: Timers,
     pub(crate) net: Net,
     pub(crate) send_budget: SendBudget,
+    pub(crate) spares: Spares,
     pub(crate) receive_budget: ReceiveBudget,
     pub(crate) transactions: FxHashMap<TransactionId, Transaction>,
     pub(crate) events: VecDeque<Event>,
@@ -51,6 +53,7 @@ impl Shared {
         Ok(Self {
             net: Net::new(&options, &mut random)?,
             send_budget: SendBudget::new(options.send_budget),
+            spares: Spares::beside(options.send_budget),
             receive_budget: ReceiveBudget::new(options.receive_budget),
             options,
             origin,

@@ -90,6 +90,7 @@ mod request;
 #[cfg(feature = "schema")]
 pub mod schema;
 mod schema_info;
+mod shrink;
 mod signal;
 mod time;
 mod timers;

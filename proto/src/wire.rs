@@ -51,7 +51,10 @@ impl<'a> Reader<'a> {
             [a, b, c @ ..0x80, ref rest @ ..] => {
                 (u64::from(a & 0x7f) | u64::from(b & 0x7f) << 7 | u64::from(c) << 14, rest)
             }
-            _ => long_varint(self.rest)?,
+            _ => match self.rest.first_chunk().and_then(|word| from_varint_word(u64::from_le_bytes(*word))) {
+                Some((value, len)) => (value, &self.rest[len..]),
+                None => long_varint(self.rest)?,
+            },
         };
         self.rest = rest;
         Ok(value)
@@ -84,6 +87,16 @@ impl<'a> Reader<'a> {
         self.rest = rest;
         Ok(taken)
     }
+}
+
+/// The value and length of the varint that a little-endian word starts with, if it ends there.
+#[inline(always)]
+fn from_varint_word(word: u64) -> Option<(u64, usize)> {
+    let bits = std::num::NonZero::new(!word & 0x8080_8080_8080_8080)?.trailing_zeros() + 1;
+    let word = word & u64::MAX >> (64 - bits);
+    let word = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x3fff_0000_3fff_0000) >> 2;
+    Some((word & 0x0fff_ffff | (word >> 32) << 28, bits as usize / 8))
 }
 
 #[inline]
@@ -220,6 +233,10 @@ pub(crate) trait Sink {
 impl Sink for Vec<u8> {
     #[inline(always)]
     fn varint(&mut self, mut value: u64) {
+        if (0x80..1 << 56).contains(&value) {
+            let (word, len) = varint_word(value);
+            return append_first(&word.to_le_bytes(), len, self);
+        }
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
             value >>= 7;
@@ -238,7 +255,7 @@ struct Count(usize);
 impl Sink for Count {
     #[inline(always)]
     fn varint(&mut self, value: u64) {
-        self.0 += varint_len(value);
+        self.0 += if value < 0x80 { 1 } else { varint_len(value) };
     }
 
     #[inline(always)]
@@ -262,6 +279,28 @@ pub(crate) trait Encode {
 #[inline(always)]
 pub(crate) const fn varint_len(value: u64) -> usize {
     ((value | 1).ilog2() as usize * 9 + 73) / 64
+}
+
+/// The varint of a value below 2^56 as a little-endian word, and its length.
+#[inline(always)]
+pub(crate) fn varint_word(value: u64) -> (u64, usize) {
+    let word = value & 0x0fff_ffff | (value >> 28) << 32;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
+    let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
+    let len = varint_len(value);
+    (word | 0x0080_8080_8080_8080 >> (8 * (8 - len)), len)
+}
+
+/// Appends the first `len` bytes. Where there is room, copying them all is one instruction rather than a call.
+#[inline(always)]
+pub(crate) fn append_first<const N: usize>(bytes: &[u8; N], len: usize, out: &mut Vec<u8>) {
+    let end = out.len() + len;
+    if out.capacity() - out.len() >= N {
+        out.extend_from_slice(bytes);
+        out.truncate(end);
+    } else {
+        out.extend_from_slice(&bytes[..len]);
+    }
 }
 
 /// The big-endian length at `offset`, if four bytes are there.
@@ -323,7 +362,7 @@ impl<'a> Envelope<'a> {
 }
 
 /// Appends a frame's two sizes and its envelope, up to where the `body_len` bytes of the body go.
-#[inline]
+#[inline(always)]
 pub(crate) fn write_envelope(kind: i32, body_len: usize, trailing_len: usize, out: &mut Vec<u8>) {
     // A type that is no field number can have no body.
     let number = u32::try_from(kind).ok().filter(|number| (2..1 << 29).contains(number));

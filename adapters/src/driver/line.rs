@@ -14,12 +14,24 @@ pub(super) struct Line {
     queues: FxHashMap<ProducerId, BTreeMap<u64, Waker>>,
     /// Producers whose first waiter needs the shared budget. Only the first may try.
     for_budget: VecDeque<ProducerId>,
+    /// Senders that only let other tasks run. Each holds up no more than the later sends of its own task.
+    yielding: FxHashMap<Task, (u64, Waker)>,
+    /// Whoever was sending when the work last reached its limit.
+    busy: Option<Waker>,
     last_number: u64,
+}
+
+/// A producer, and the address behind a waker.
+type Task = (ProducerId, usize);
+
+#[inline]
+fn task(id: ProducerId, waker: &Waker) -> Task {
+    (id, waker.data().addr())
 }
 
 /// A sender's number in the line, once it has had to wait. Its owner must [leave](State::leave_line) when it gives up.
 #[derive(Default)]
-pub(crate) struct Place(Option<u64>);
+pub(crate) struct Place(Option<u64>, Option<Task>);
 
 impl Place {
     pub(crate) fn is_waiting(&self) -> bool {
@@ -36,8 +48,11 @@ impl State {
         id: ProducerId,
         message: &Outgoing<'_>,
         routed: Option<u32>,
-        waiting: Option<(&mut Place, &Waker)>,
+        mut waiting: Option<(&mut Place, &Waker)>,
     ) -> Result<Ticket, NotAccepted> {
+        if let Some(task) = waiting.as_mut().and_then(|(place, _)| place.1.take()) {
+            self.line.line_up(task);
+        }
         let number = waiting.as_ref().and_then(|(place, _)| place.0);
         let is_first = self.line.queues.is_empty()
             || self.line.queues.get(&id).is_none_or(|queue| queue.keys().next() == number.as_ref());
@@ -62,17 +77,54 @@ impl State {
         result
     }
 
-    /// Keeps a sender's place while it yields, so that sends that are first polled in order stay in order. Gives
-    /// whether it may yield: with others in the line it has to wait anyway.
-    pub(crate) fn hold_place(&mut self, id: ProducerId, place: &mut Place, waker: &Waker) -> bool {
-        let free = !self.line.queues.contains_key(&id);
-        if free {
-            self.wait_in_line(id, place, waker, None);
+    /// Whether this task can send without a look at the line.
+    #[inline]
+    pub(crate) fn is_clear(&self, id: ProducerId, waker: &Waker) -> bool {
+        let Line { queues, yielding, .. } = &self.line;
+        queues.is_empty()
+            && !self.has_worked_enough()
+            && (yielding.is_empty() || !yielding.contains_key(&task(id, waker)))
+    }
+
+    /// Whether a new sender should let other tasks run first: its task has done a whole turn's work without a pause.
+    /// If so, it keeps its place meanwhile. `stale` is to be dropped after the lock is let go.
+    pub(crate) fn give_way(
+        &mut self,
+        id: ProducerId,
+        place: &mut Place,
+        waker: &Waker,
+        stale: &mut Option<Waker>,
+    ) -> bool {
+        self.line.line_up(task(id, waker));
+        // With others in the line, it has to wait anyway.
+        if !self.must_yield() || self.line.queues.contains_key(&id) {
+            return false;
         }
-        free
+        let line = &mut self.line;
+        if line.busy.as_ref().is_none_or(|busy| task(id, busy) != task(id, waker)) {
+            *stale = line.busy.replace(waker.clone());
+            return false;
+        }
+        line.last_number += 1;
+        *place = Place(Some(line.last_number), Some(task(id, waker)));
+        line.yielding.insert(task(id, waker), (line.last_number, waker.clone()));
+        true
+    }
+
+    /// For a sender that cannot say which task it belongs to, and so must overtake nobody.
+    pub(crate) fn line_up_yielding(&mut self) {
+        while let Some(&task) = self.line.yielding.keys().next() {
+            self.line.line_up(task);
+        }
+    }
+
+    /// Joins the line without trying to send.
+    pub(crate) fn hold_place(&mut self, id: ProducerId, place: &mut Place, waker: &Waker) {
+        self.wait_in_line(id, place, waker, None);
     }
 
     pub(crate) fn leave_line(&mut self, id: ProducerId, place: &mut Place) {
+        place.1.take().inspect(|&task| self.line.line_up(task));
         let Some((number, queue)) = place.0.take().zip(self.line.queues.get_mut(&id)) else { return };
         let was_first = queue.keys().next() == Some(&number);
         queue.remove(&number);
@@ -99,6 +151,13 @@ impl State {
 }
 
 impl Line {
+    /// Gives the task's yielding sender, if it has one, its place in the producer's queue.
+    fn line_up(&mut self, task: Task) {
+        if let Some((number, waker)) = self.yielding.remove(&task) {
+            self.queues.entry(task.0).or_default().insert(number, waker);
+        }
+    }
+
     pub(super) fn wake_first(&self, id: ProducerId, woken: &mut Vec<Waker>) {
         woken.extend(self.queues.get(&id).and_then(|queue| queue.values().next()).cloned());
     }

@@ -1,5 +1,6 @@
 //! The one driver: a lock round the core, a task per link, and a task for its timers.
 
+mod completions;
 mod connect;
 mod line;
 mod link;
@@ -14,6 +15,7 @@ use std::time::{Instant, SystemTime};
 
 use geminga_core::{Clock, Error, ErrorKind, Handle, Job, OperationId, Output, Request};
 
+pub(crate) use self::completions::Completion;
 pub(crate) use self::connect::Resolver;
 pub(crate) use self::line::Place;
 pub(crate) use self::security::{Security, SecuritySettings};
@@ -56,10 +58,15 @@ impl Driver {
     pub(crate) fn with<T>(self: &Arc<Self>, call: impl FnOnce(&mut State, &Self) -> T) -> T {
         let mut state = self.lock();
         let result = call(&mut state, self);
+        self.unlock(state);
+        result
+    }
+
+    #[inline(always)]
+    pub(crate) fn unlock<'a>(self: &'a Arc<Self>, state: MutexGuard<'a, State>) {
         if state.has_news() {
             self.spread(state);
         }
-        result
     }
 
     /// Starts an operation of the core, and gives where its outcome will be.
@@ -87,8 +94,9 @@ impl Driver {
         self.with(|state, clock| open(&mut state.core, clock).map(|id| (id, state.expect_open(handle(id)))))
     }
 
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
+    /// After any but the core's quiet calls, [`unlock`](Self::unlock) must follow.
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 

@@ -1,22 +1,21 @@
 //! What lies under the lock: the core, and who waits for what.
 
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use geminga_core::{BatchId, Error, Event, Handle, LinkId, OperationId, Output, Request, Settled, Ticket};
+use geminga_core::{Error, Event, Handle, LinkId, OperationId, Output, Request, Ticket};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::completions::{Completion, Completions};
 use super::line::Line;
 use super::waiters::{Interest, Waiters};
 use super::{Core, Driver, Outcome};
-use crate::slot::Slot;
 
 pub(crate) struct State {
     pub(crate) core: Core,
     pub(super) links: FxHashMap<LinkId, LinkState>,
-    batches: FxHashMap<BatchId, Arc<Slot<Settled>>>,
+    completions: Completions,
     operations: FxHashMap<OperationId, Outcome>,
     opens: FxHashMap<Handle, Outcome>,
     pub(super) waiters: Waiters,
@@ -41,7 +40,6 @@ pub(super) struct LinkState {
 #[derive(Default)]
 pub(super) struct Effects {
     wakers: SmallVec<[Waker; 4]>,
-    settled: SmallVec<[(Arc<Slot<Settled>>, Settled); 2]>,
     outcomes: Vec<(Outcome, Result<Output, Error>)>,
     pub(super) requests: Vec<Request>,
 }
@@ -51,7 +49,7 @@ impl State {
         Self {
             core,
             links: FxHashMap::default(),
-            batches: FxHashMap::default(),
+            completions: Completions::default(),
             operations: FxHashMap::default(),
             opens: FxHashMap::default(),
             waiters: Waiters::default(),
@@ -65,9 +63,9 @@ impl State {
     }
 
     /// Where the outcome of the ticket's batch will be.
-    #[inline]
-    pub(crate) fn completion(&mut self, ticket: Ticket) -> Arc<Slot<Settled>> {
-        self.batches.entry(ticket.batch()).or_default().clone()
+    #[inline(always)]
+    pub(crate) fn completion(&mut self, ticket: Ticket) -> Completion {
+        self.completions.of(ticket.batch())
     }
 
     pub(crate) fn expect(&mut self, operation: OperationId) -> Outcome {
@@ -87,7 +85,12 @@ impl State {
     /// Whether a caller that never has to wait should let the link tasks run first.
     #[inline]
     pub(crate) fn must_yield(&mut self) -> bool {
-        self.work >= WORK_PER_TURN && std::mem::take(&mut self.work) > 0
+        self.has_worked_enough() && std::mem::take(&mut self.work) > 0
+    }
+
+    #[inline]
+    pub(crate) fn has_worked_enough(&self) -> bool {
+        self.work >= WORK_PER_TURN
     }
 
     /// Has the next caller yield if the core has something to do, such as permits to send.
@@ -123,9 +126,7 @@ impl State {
         }
         while let Some(event) = self.core.poll_event() {
             match event {
-                Event::Settled(settled) => {
-                    effects.settled.extend(self.batches.remove(&settled.batch()).map(|slot| (slot, settled)))
-                }
+                Event::Settled(settled) => self.completions.settle(settled, &mut self.woken),
                 Event::Done(done) => effects
                     .outcomes
                     .extend(self.operations.remove(&done.operation()).map(|slot| (slot, done.into_result()))),
@@ -168,9 +169,7 @@ impl State {
 }
 
 impl Effects {
-    /// Receipts first, so that whoever hears that a flush is over finds them settled.
     pub(super) fn wake(&mut self) {
-        self.settled.drain(..).for_each(|(slot, settled)| slot.fill(settled));
         self.outcomes.drain(..).for_each(|(slot, outcome)| slot.fill(outcome));
         self.wakers.drain(..).for_each(Waker::wake);
     }

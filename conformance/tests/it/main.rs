@@ -3,6 +3,7 @@
 mod acking;
 mod admin;
 mod closing;
+mod costs;
 mod front_door;
 mod interop;
 mod producing;

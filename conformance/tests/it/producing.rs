@@ -1,5 +1,7 @@
 //! What a producer sends, and what it says of each send.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_lite::future::poll_once;
@@ -14,6 +16,9 @@ everywhere! {
     a_delayed_message_stays_delayed, sequence_ids_go_on_after_a_restart, repeated_ids_never_hide_fresh_ones,
     grouped_batches_survive_deduplication, keys_stay_with_one_consumer, access_modes, a_terminated_topic_ends_both_sides,
     a_non_persistent_topic_only_accepts, an_initial_subscription_keeps_messages, a_set_takes_the_topic_with_each_send,
+    sends_of_one_task_keep_their_order_while_it_yields,
+    a_set_keeps_the_order_while_a_topic_opens_and_asks_its_router_once,
+    a_set_reports_what_an_evicted_producer_lost_and_keeps_to_a_sends_timeout,
     a_detached_producer_fails_with_true_fates,
 }
 embedded! {
@@ -261,6 +266,50 @@ async fn a_set_takes_the_topic_with_each_send(lab: Lab) {
     set.close().await.unwrap();
     assert_eq!(set.send(&lab.topic("a"), "x").await.unwrap_err().error().kind(), ErrorKind::Closed);
     assert_eq!(lab.read_all(&lab.topic("a")).await, ["a", "a"]);
+}
+
+/// `zip` polls its second future while the first has only yielded to the other tasks.
+async fn sends_of_one_task_keep_their_order_while_it_yields(lab: Lab) {
+    let (topic, filler) = (lab.topic("t"), "x".repeat(30_000));
+    let producer = lab.client().producer(&topic).await.unwrap();
+    let numbered = |number: usize| Outgoing::new(&filler).sequence_id(number as u64);
+    let mut receipts = Vec::new();
+    for pair in 0..40 {
+        let (first, second) = (producer.enqueue(numbered(2 * pair)), producer.enqueue(numbered(2 * pair + 1)));
+        receipts.extend(<[_; 2]>::from(futures_lite::future::zip(first, second).await));
+    }
+    for receipt in receipts {
+        assert!(matches!(receipt.unwrap().await, Ok(Sent::Stored(_))), "an overtaken id is dropped as a duplicate");
+    }
+}
+
+async fn a_set_keeps_the_order_while_a_topic_opens_and_asks_its_router_once(lab: Lab) {
+    let (client, topic, asked) = (lab.client(), lab.partitioned("t", 2), Arc::new(AtomicU32::new(0)));
+    let counter = asked.clone();
+    let routing = Routing::custom(move |_, count| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        count - 1
+    });
+    let set = client.producer_set(ProducerOptions::default().routing(routing), 1).unwrap();
+    let mut early = Box::pin(set.enqueue(&topic, "first"));
+    assert!(futures_lite::future::poll_once(&mut early).await.is_none());
+    let (late, early) = futures_lite::future::zip(set.enqueue(&topic, "second"), early).await;
+    let sent = [early.unwrap().await.unwrap(), late.unwrap().await.unwrap()];
+    assert_eq!((sent.map(|sent| sent.partition()), asked.load(Ordering::Relaxed)), ([Some(1); 2], 2));
+    assert_eq!(lab.read_all(&topic).await, ["first", "second"]);
+}
+
+async fn a_set_reports_what_an_evicted_producer_lost_and_keeps_to_a_sends_timeout(lab: Lab) {
+    let ((relay, options), topic) = (lab.relayed(), lab.topic("a"));
+    let set = lab.client_with(options).producer_set(ProducerOptions::default(), 1).unwrap();
+    set.send(&topic, "stored").await.unwrap();
+    relay.set_down(true);
+    set.send(&topic, Outgoing::new("lost").timeout(ms(50))).await.unwrap_err();
+    let unopened = set.send(&lab.topic("b"), Outgoing::new("x").timeout(ms(50))).await.unwrap_err();
+    assert_eq!((unopened.fate(), unopened.error().kind()), (Fate::NeverSent, ErrorKind::Timeout));
+    assert!(unopened.to_string().contains("waiting for room"), "{unopened}");
+    assert_eq!(set.flush().await.unwrap_err().text(), "1 send failed");
+    set.flush().await.unwrap();
 }
 
 async fn a_detached_producer_fails_with_true_fates(lab: Lab) {

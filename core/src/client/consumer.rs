@@ -27,9 +27,7 @@ impl<'a> ConsumerRef<'a> {
     /// [end](crate::ErrorKind::EndOfTopic), repeat.
     #[inline(always)]
     pub fn receive(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
-        if let Some(consumer) = self.client.parts.consumers.get_mut(&self.id)
-            && let Some(message) = consumer.receive_quietly()
-        {
+        if let Some(message) = self.client.receive_quietly(self.id) {
             return Ok(Some(message));
         }
         self.run(clock, |cx, consumer| consumer.receive(cx))
@@ -40,7 +38,7 @@ impl<'a> ConsumerRef<'a> {
     /// On a reader that [tracks work](crate::ReaderOptions::track_work), this marks the message as done.
     #[inline(always)]
     pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
-        if self.client.parts.consumers.get_mut(&self.id).is_some_and(|consumer| consumer.ack_quietly(&id)) {
+        if self.client.ack_quietly(self.id, &id) {
             return Ok(());
         }
         self.run(clock, |cx, consumer| consumer.ack(cx, id, false))

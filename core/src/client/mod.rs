@@ -1,8 +1,10 @@
-//! The client: it owns every part, and delivers the signals between them.
+//! The client's calls.
 
 mod consumer;
 mod io;
+mod parts;
 mod producer;
+mod quiet;
 pub(crate) mod registry;
 mod table_view;
 
@@ -10,22 +12,21 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use geminga_proto::TopicName;
-use rustc_hash::FxHashMap;
 
 pub use self::consumer::ConsumerRef;
+use self::parts::{Parts, each_transaction, sorted, with_transaction};
 pub use self::producer::ProducerRef;
-use self::registry::Registry;
 pub use self::table_view::TableViewRef;
 use crate::consumer::{Consumer, Kind};
 use crate::context::{Cx, Shared};
 use crate::net::Question;
-use crate::producer::{Producer, ProducerSet};
-use crate::query::{Progress, Query};
-use crate::signal::{Reply, Signal, Target};
-use crate::transaction::{Coordinators, Transaction};
+use crate::producer::ProducerSet;
+use crate::query::Query;
+use crate::signal::{Signal, Target};
+use crate::transaction::Transaction;
 use crate::{
-    ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, ErrorKind, Event, Handle, OperationId, Outgoing, Output,
-    ProducerId, ProducerOptions, ProducerSetId, ReaderOptions, Request, Status, TopicDomains, TransactionId,
+    ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, Event, Handle, OperationId, Outgoing, Output, ProducerId,
+    ProducerOptions, ProducerSetId, ReaderOptions, Request, Status, TopicDomains, TransactionId,
 };
 
 /// A whole Pulsar client, without any I/O.
@@ -36,25 +37,6 @@ use crate::{
 pub struct Client {
     shared: Shared,
     parts: Parts,
-}
-
-#[derive(Default)]
-struct Parts {
-    producers: Registry<ProducerId, Producer>,
-    consumers: Registry<ConsumerId, Consumer>,
-    sets: FxHashMap<ProducerSetId, ProducerSet>,
-    queries: FxHashMap<OperationId, Query>,
-    coordinators: Coordinators,
-    closing: Option<Closing>,
-}
-
-#[derive(Default)]
-struct Closing {
-    operations: Vec<OperationId>,
-    /// The closes of the handles, whose outcomes become the client's.
-    parts: rustc_hash::FxHashSet<OperationId>,
-    error: Option<Error>,
-    done: bool,
 }
 
 impl Client {
@@ -143,9 +125,11 @@ impl Client {
             let Parts { sets, producers, .. } = parts;
             let own = sets.get_mut(&set).ok_or_else(|| Error::closed("set of producers"))?;
             let replaced = own.insert(topic.clone(), id);
-            let evicted =
-                std::iter::from_fn(|| own.evict(|id| producers.get(&id).is_none_or(|producer| producer.is_idle())));
-            evicted.chain(replaced).for_each(|id| cx.signal(Target::Producer(id), Signal::Close));
+            let is_idle = |id| producers.get(&id).is_none_or(|producer| producer.is_idle());
+            for id in std::iter::from_fn(|| own.evict(is_idle)).chain(replaced).collect::<Vec<_>>() {
+                own.unreported.merge(producers.get_mut(&id).map(|old| old.take_unreported()).unwrap_or_default());
+                cx.signal(Target::Producer(id), Signal::Close);
+            }
             Ok(id)
         })
     }
@@ -153,6 +137,16 @@ impl Client {
     /// The producers that a set has now.
     pub fn producers_of(&self, set: ProducerSetId) -> Vec<ProducerId> {
         self.parts.sets.get(&set).map(ProducerSet::producers).unwrap_or_default()
+    }
+
+    /// [Flushes](ProducerRef::flush) each producer of a set. One more operation reports the failed sends of those that
+    /// it has closed since the last flush.
+    pub fn flush_producer_set(&mut self, clock: &impl Clock, set: ProducerSetId) -> Vec<OperationId> {
+        let (earlier, own) = (self.shared.operation(), self.parts.sets.get_mut(&set));
+        let own = own.ok_or_else(|| Error::closed("set of producers"));
+        self.shared.done(earlier, own.and_then(|own| std::mem::take(&mut own.unreported).into_result()));
+        let flushes = self.producers_of(set).into_iter().filter_map(|id| Some(self.producer(id).ok()?.flush(clock)));
+        flushes.chain([earlier]).collect()
     }
 
     /// Ends a set, and closes its producers. Each of the operations is one [close](ProducerRef::close).
@@ -199,7 +193,7 @@ impl Client {
 
     /// Waits for the transaction's sends and acks, and commits it. If one of them failed, it is aborted instead.
     ///
-    /// Of the errors, only [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) leaves it open whether it was committed.
+    /// Of the errors, only [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) leaves it open whether it was committed.
     pub fn commit(&mut self, clock: &impl Clock, id: TransactionId) -> Result<OperationId, Error> {
         self.end_transaction(clock, id, true)
     }
@@ -391,218 +385,4 @@ pub struct Usage {
     pub handles: usize,
     /// Attachments, unanswered calls, and timers other than keep-alive.
     pub waiting: usize,
-}
-
-impl Parts {
-    fn check_open(&self) -> Result<(), Error> {
-        self.closing.as_ref().map_or(Ok(()), |_| Err(Error::closed("client")))
-    }
-
-    fn open_producer(&mut self, cx: &mut Cx<'_>, options: ProducerOptions) -> Result<ProducerId, Error> {
-        let id = ProducerId(cx.serial());
-        self.producers.insert(id, Box::new(Producer::open(cx, id, options, None)?));
-        Ok(id)
-    }
-
-    #[inline]
-    fn with_producer<T>(&mut self, id: ProducerId, call: impl FnOnce(&mut Producer) -> T) -> Option<T> {
-        let producer = self.producers.get_mut(&id)?;
-        let result = call(producer);
-        if producer.is_gone() {
-            self.producers.remove(&id);
-        }
-        Some(result)
-    }
-
-    #[inline]
-    fn with_consumer<T>(
-        &mut self,
-        cx: &mut Cx<'_>,
-        id: ConsumerId,
-        call: impl FnOnce(&mut Cx<'_>, &mut Consumer) -> T,
-    ) -> Option<T> {
-        let consumer = self.consumers.get_mut(&id)?;
-        let result = call(cx, consumer);
-        consumer.settle(cx);
-        if consumer.is_gone() {
-            self.consumers.remove(&id);
-        }
-        Some(result)
-    }
-
-    #[inline]
-    fn settle(&mut self, cx: &mut Cx<'_>) {
-        if !cx.signals.is_empty() || cx.room_made || self.closing.is_some() {
-            self.deliver_all(cx);
-        }
-    }
-
-    fn deliver_all(&mut self, cx: &mut Cx<'_>) {
-        loop {
-            while let Some((target, signal)) = cx.signals.pop_front() {
-                self.deliver(cx, target, signal);
-            }
-            if std::mem::take(&mut cx.room_made) {
-                let mut blocked = std::mem::take(&mut cx.blocked);
-                blocked.drain(..).for_each(|id| {
-                    self.producers.get_mut(&id).into_iter().for_each(|producer| producer.announce_room(cx))
-                });
-                cx.blocked = blocked;
-            }
-            self.continue_closing(cx);
-            if cx.signals.is_empty() {
-                break;
-            }
-        }
-    }
-
-    fn deliver(&mut self, cx: &mut Cx<'_>, target: Target, signal: Signal) {
-        match (target, signal) {
-            (Target::Link(id), Signal::Alarm(alarm)) => cx.link_alarm(id, alarm),
-            (Target::Link(id), _) => cx.refresh_again(id),
-            (Target::Call(id), Signal::Alarm(alarm)) => cx.call_alarm(id, alarm),
-            (Target::Cluster, Signal::Alarm(alarm)) => cx.cluster_alarm(alarm),
-            (Target::Cluster, _) => self.cluster_changed(cx),
-            (Target::Producer(id), Signal::Close) => drop(self.with_producer(id, |producer| producer.close(cx, None))),
-            (Target::Producer(id), signal) => drop(self.with_producer(id, |producer| producer.handle(cx, signal))),
-            (Target::Partition(id, slot), signal) => {
-                self.with_producer(id, |producer| producer.handle_partition(cx, slot, signal));
-            }
-            (Target::Consumer(id), signal) => {
-                self.with_consumer(cx, id, |cx, consumer| consumer.handle(cx, signal));
-            }
-            (Target::Source(id, source), signal) => {
-                self.with_consumer(cx, id, |cx, consumer| consumer.handle_source(cx, source, signal));
-            }
-            (Target::Letters(id), signal) => {
-                if let Some(consumer) = self.consumers.get_mut(&id) {
-                    consumer.handle_letters(cx, &mut self.producers, signal);
-                }
-                self.with_consumer(cx, id, |_, _| {});
-            }
-            (Target::Transaction(id), signal) => {
-                with_transaction(cx, id, |cx, own| own.handle(cx, &mut self.coordinators, signal));
-            }
-            (Target::Coordinators, signal) => {
-                if let Err(error) = self.coordinators.handle(cx, signal) {
-                    each_transaction(cx, |cx, own| own.orphan(cx, error.clone()));
-                }
-            }
-            (Target::Coordinator(index), signal) => match self.coordinators.handle_one(cx, index, signal) {
-                Ok(false) => {}
-                Ok(true) => each_transaction(cx, |cx, own| own.handle(cx, &mut self.coordinators, Signal::Wake)),
-                Err(error) => each_transaction(cx, |cx, own| own.orphan(cx, error.clone())),
-            },
-            (Target::Query(operation), signal) => self.query_signalled(cx, operation, signal),
-            (Target::Nobody | Target::Call(_), _) => {}
-        }
-    }
-
-    fn query_signalled(&mut self, cx: &mut Cx<'_>, operation: OperationId, signal: Signal) {
-        let Some(Progress::Ended(answer)) = self.queries.get_mut(&operation).map(|query| query.handle(cx, signal))
-        else {
-            return;
-        };
-        self.queries.remove(&operation);
-        let output = answer.map(|reply| match reply {
-            Reply::Partitions(count) => Output::Partitions(count),
-            Reply::Topics(topics, _) => Output::Topics(topics),
-            Reply::Schema(schema) => Output::Schema(schema),
-            _ => Output::Nothing,
-        });
-        cx.done(operation, output);
-    }
-
-    fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
-        for operation in sorted(self.queries.keys()) {
-            self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
-            cx.done(operation, Err(error.clone()));
-        }
-    }
-
-    fn cluster_changed(&mut self, cx: &mut Cx<'_>) {
-        self.coordinators.stop(cx);
-        each_transaction(cx, |cx, own| {
-            own.orphan(cx, Error::new(ErrorKind::Connection, "the client has switched to another cluster"))
-        });
-        sorted(self.producers.keys())
-            .into_iter()
-            .for_each(|id| cx.signal(Target::Producer(id), Signal::ClusterChanged));
-        sorted(self.consumers.keys())
-            .into_iter()
-            .for_each(|id| cx.signal(Target::Consumer(id), Signal::ClusterChanged));
-    }
-
-    fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
-        let mut closing = Closing { operations: vec![operation], ..Closing::default() };
-        self.sets.clear();
-        self.fail_queries(cx, &Error::closed("client"));
-        each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
-        for id in sorted(self.producers.keys()) {
-            let part = cx.operation();
-            closing.parts.extend(
-                self.with_producer(id, |producer| (!producer.is_owned()).then(|| producer.close(cx, Some(part))))
-                    .flatten()
-                    .map(|()| part),
-            );
-        }
-        for id in sorted(self.consumers.keys()) {
-            let part = cx.operation();
-            closing
-                .parts
-                .extend(self.with_consumer(cx, id, |cx, consumer| consumer.close(cx, Some(part), None)).map(|()| part));
-        }
-        self.closing = Some(closing);
-    }
-
-    fn continue_closing(&mut self, cx: &mut Cx<'_>) {
-        let Some(closing) = self.closing.as_mut().filter(|closing| !closing.done) else { return };
-        cx.events.retain(|event| match event {
-            Event::Done(done) if closing.parts.remove(&done.operation) => {
-                closing.error = closing.error.take().or(done.result.as_ref().err().cloned());
-                false
-            }
-            _ => true,
-        });
-        if self.producers.is_empty() && self.consumers.is_empty() && cx.transactions.is_empty() {
-            self.finish_closing(cx);
-        }
-    }
-
-    fn finish_closing(&mut self, cx: &mut Cx<'_>) {
-        if let Some(closing) = &mut self.closing {
-            closing.done = true;
-            self.coordinators.stop(cx);
-            cx.stop_probing();
-            cx.remove_all_links(&Error::closed("client"));
-            let result = closing.error.take().map_or(Ok(Output::Nothing), Err);
-            closing.operations.drain(..).for_each(|operation| cx.done(operation, result.clone()));
-        }
-    }
-}
-
-/// Producers and consumers reach transactions through the shared state, so one is taken out of it to be driven.
-fn with_transaction<T>(
-    cx: &mut Cx<'_>,
-    id: TransactionId,
-    call: impl FnOnce(&mut Cx<'_>, &mut Transaction) -> T,
-) -> Option<T> {
-    let mut transaction = cx.transactions.remove(&id)?;
-    let result = call(cx, &mut transaction);
-    if !transaction.is_ended() {
-        cx.transactions.insert(id, transaction);
-    }
-    Some(result)
-}
-
-fn each_transaction(cx: &mut Cx<'_>, mut call: impl FnMut(&mut Cx<'_>, &mut Transaction)) {
-    for id in sorted(cx.transactions.keys()) {
-        with_transaction(cx, id, &mut call);
-    }
-}
-
-fn sorted<'a, K: Copy + Ord + 'a>(keys: impl Iterator<Item = &'a K>) -> Vec<K> {
-    let mut keys: Vec<_> = keys.copied().collect();
-    keys.sort_unstable();
-    keys
 }

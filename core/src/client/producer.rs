@@ -34,9 +34,7 @@ impl<'a> ProducerRef<'a> {
         message: &Outgoing<'_>,
         routed: Option<u32>,
     ) -> Result<Ticket, NotAccepted> {
-        if let Some(ticket) =
-            self.client.parts.producers.get_mut(&self.id).and_then(|producer| producer.send_quietly(message))
-        {
+        if let Some(ticket) = self.client.send_quietly(self.id, message) {
             return Ok(ticket);
         }
         self.run(clock, |cx, producer| producer.send(cx, message, routed))

@@ -105,6 +105,11 @@ impl Cursor {
         if strictly { self.next.covers(position) } else { self.floor.next.covers(position) }
     }
 
+    #[inline]
+    pub(super) fn has_no_floor(&self) -> bool {
+        self.floor == Place::START
+    }
+
     /// Drops the floor once a message past it is due. Until then, what it skips can come again.
     #[inline]
     pub(super) fn release_floor(&mut self) {

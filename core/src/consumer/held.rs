@@ -7,10 +7,11 @@ use geminga_proto::internal::direct::Position;
 use smallvec::{SmallVec, smallvec};
 
 use super::message::Entry;
+use super::position_map::PositionMap;
 
 #[derive(Default)]
 pub(super) struct HeldEntries {
-    pub(super) entries: BTreeMap<Position, Held>,
+    pub(super) entries: PositionMap<Held>,
     /// How many there were after the last sweep.
     survivors: usize,
     /// Entries that were acknowledged while copies of them were on their way, and how many. Those are passed over.
@@ -63,20 +64,8 @@ impl HeldEntries {
         batch: Option<u32>,
         redelivery_count: u32,
     ) -> (&mut Held, bool) {
-        let fresh = || Held {
-            states: smallvec![Member::Open; batch.unwrap_or(1) as usize],
-            unacked: batch.unwrap_or(1),
-            withheld: 0,
-            is_batch: batch.is_some(),
-            listed: false,
-            has_plain_acks: false,
-            expected: 0,
-            accounted: redelivery_count,
-            base: redelivery_count,
-            failures: Box::default(),
-            entry: None,
-        };
-        let held = self.entries.entry(position).or_insert_with(fresh);
+        let fresh = || Held::new(batch, redelivery_count);
+        let held = self.entries.get_or_insert_with(position, fresh);
         // An entry that could not be read was held as one message.
         if held.is_batch.then_some(held.size()) != batch {
             *held = fresh();
@@ -88,15 +77,30 @@ impl HeldEntries {
         (held, expected)
     }
 
+    /// Whether an entry lies beyond all that are held, with no copy to pass over and no sweep due.
+    #[inline]
+    pub(super) fn is_fresh(&self, position: Position) -> bool {
+        // A peer can name any position, and a real one lies beyond the place where a cursor starts.
+        position.ledger >= 0 && self.entries.ends_before(position) && self.overtaken.is_empty() && !self.is_sweep_due()
+    }
+
+    /// Notes that a [fresh](Self::is_fresh) entry that is no batch has come, and is handed over.
+    #[inline]
+    pub(super) fn hand_over_fresh(&mut self, position: Position, redelivery_count: u32) {
+        self.entries.push(position, Held::new(None, redelivery_count)).hand_over(0);
+    }
+
     /// Forgets an entry that is acknowledged.
     #[inline]
     pub(super) fn finish(&mut self, position: Position) {
-        if let Some(held) = self.entries.remove(&position).filter(|held| held.expected > 0) {
+        let expected = self.entries.get(&position).map_or(0, |held| held.expected);
+        self.entries.remove(&position);
+        if expected > 0 {
             // The ack can reach the broker first, and then no copy comes.
             if self.overtaken.len() == MAX_OVERTAKEN {
                 self.overtaken.pop_first();
             }
-            self.overtaken.insert(position, held.expected);
+            self.overtaken.insert(position, expected);
         }
     }
 
@@ -132,12 +136,16 @@ impl HeldEntries {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.entries.values().any(|held| held.states.contains(&Member::Working))
+        self.entries.iter().any(|(_, held)| held.states.contains(&Member::Working))
+    }
+
+    pub(super) fn first(&self) -> Option<Position> {
+        self.entries.iter().next().map(|(position, _)| position)
     }
 
     /// The oldest message that is not acknowledged.
     pub(super) fn oldest(&self) -> Option<(Position, u32)> {
-        let (&position, held) = self.entries.first_key_value()?;
+        let (position, held) = self.entries.iter().next()?;
         Some((position, held.states.iter().position(|&state| state != Member::Acked)? as u32))
     }
 
@@ -145,15 +153,15 @@ impl HeldEntries {
     /// the older ones, which at worst repeats their acknowledged members. Gives whether it did.
     #[inline]
     pub(super) fn sweep(&mut self) -> bool {
-        if self.entries.len() < MAX_GIVEN_BACK + self.survivors {
+        if !self.is_sweep_due() {
             return false;
         }
         let given_back = |held: &Held| {
             held.states.iter().all(|state| matches!(state, Member::Open | Member::Withheld | Member::Acked))
         };
         let mut excess =
-            self.entries.values().filter(|held| given_back(held)).count().saturating_sub(MAX_GIVEN_BACK / 2);
-        self.entries.retain(|_, held| {
+            self.entries.iter().filter(|(_, held)| given_back(held)).count().saturating_sub(MAX_GIVEN_BACK / 2);
+        self.entries.retain(|held| {
             let forget = excess > 0 && given_back(held);
             excess -= usize::from(forget);
             !forget
@@ -161,9 +169,41 @@ impl HeldEntries {
         self.survivors = self.entries.len();
         true
     }
+
+    #[inline]
+    fn is_sweep_due(&self) -> bool {
+        self.entries.len() >= MAX_GIVEN_BACK + self.survivors
+    }
 }
 
 impl Held {
+    #[inline(always)]
+    fn new(batch: Option<u32>, redelivery_count: u32) -> Self {
+        Self {
+            states: match batch {
+                Some(size) => smallvec![Member::Open; size as usize],
+                None => SmallVec::from_buf_and_len([Member::Open; _], 1),
+            },
+            unacked: batch.unwrap_or(1),
+            withheld: 0,
+            is_batch: batch.is_some(),
+            listed: false,
+            has_plain_acks: false,
+            expected: 0,
+            accounted: redelivery_count,
+            base: redelivery_count,
+            failures: Box::default(),
+            entry: None,
+        }
+    }
+
+    /// Gives an open member to the application, and says how often it has failed.
+    #[inline(always)]
+    pub(super) fn hand_over(&mut self, index: u32) -> u32 {
+        self.states.get_mut(index as usize).into_iter().for_each(|state| *state = Member::Working);
+        self.failures(index)
+    }
+
     #[inline]
     pub(super) fn size(&self) -> u32 {
         self.states.len() as u32
@@ -184,12 +224,12 @@ impl Held {
         }
     }
 
-    /// Whether nothing of it is left for this consumer to do.
     #[inline]
     pub(super) fn unacked(&self) -> u32 {
         self.unacked
     }
 
+    /// Whether nothing of it is left for this consumer to do.
     #[inline]
     pub(super) fn is_acked(&self) -> bool {
         self.unacked == 0

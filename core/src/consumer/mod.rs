@@ -15,6 +15,7 @@ mod operations;
 mod pattern;
 mod permits;
 mod position;
+mod position_map;
 mod redelivery;
 mod schemas;
 mod source;
@@ -46,6 +47,7 @@ pub use self::stats::ConsumerStats;
 pub(crate) use self::table::Table;
 pub use self::table::TableChange;
 pub(crate) use self::unpack::{Damage, Unpack};
+use crate::budget::ReceiveBudget;
 use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::ids::SourceId;
@@ -140,25 +142,28 @@ enum Phase {
 }
 
 impl Consumer {
-    /// [`receive`](Self::receive) where that needs no clock and sets nothing off. A result that is passed up through
-    /// several enums is copied at each, which costs more than the work itself, so this much is inlined into the caller.
+    /// [`receive`](Self::receive) where that needs no clock and sets nothing off.
     #[inline(always)]
-    pub(crate) fn receive_quietly(&mut self) -> Option<Message> {
+    pub(crate) fn receive_quietly(&mut self, budget: &mut ReceiveBudget) -> Option<Message> {
         let plain = self.table.is_none() && self.catch_ups.is_empty() && self.common.options.ack_timeout.is_none();
         if !matches!(self.phase, Phase::Open) || !plain || !self.common.notices.is_empty() || self.common.wanted {
             return None;
         }
-        self.sources.get_mut(self.common.ready.front()?)?.next_member(self.common.ready.len() > 1)
+        self.sources.get_mut(self.common.ready.front()?)?.next_quietly(budget, &self.common)
     }
 
     /// As [`receive_quietly`](Self::receive_quietly), for an ack. Gives whether it is done.
     #[inline(always)]
     pub(crate) fn ack_quietly(&mut self, id: &MessageId) -> bool {
-        let Some((index, size)) = id.batch_index().zip(id.batch_size()) else { return false };
-        let (source, position) = (SourceId(source_of(id)), Position { ledger: id.ledger(), entry: id.entry() });
-        matches!(self.phase, Phase::Open)
-            && !self.common.options.batch_index_acks
-            && self.sources.get_mut(&source).is_some_and(|source| source.ack_member(position, index, size))
+        let (options, position) = (&self.common.options, Position { ledger: id.ledger(), entry: id.entry() });
+        let (Phase::Open, Some(source)) = (&self.phase, self.sources.get_mut(&SourceId(source_of(id)))) else {
+            return false;
+        };
+        match (id.batch_index(), id.batch_size()) {
+            (Some(index), Some(size)) => !options.batch_index_acks && source.ack_member(position, index, size),
+            (None, _) => id.first_chunk().is_none() && source.ack_alone(options, position),
+            (Some(_), None) => false,
+        }
     }
 
     #[inline]
@@ -393,11 +398,12 @@ impl Consumer {
         self.by_topic.iter().filter(|(_, id)| self.sources[id].active == Some(true)).map(|(topic, _)| topic)
     }
 
-    /// What each attached source believes that the broker may still send.
+    /// What each source asks of its broker.
     pub(crate) fn requests(&self) -> impl Iterator<Item = geminga_proto::internal::pb::CommandSubscribe> {
         self.by_topic.values().map(|id| self.sources[id].subscribe(&self.common))
     }
 
+    /// What each attached source believes that the broker may still send.
     pub(crate) fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
         let attached =
             self.by_topic.values().map(|id| &self.sources[id]).filter(|source| source.attachment.binding().is_some());

@@ -78,13 +78,15 @@ impl Inbound {
 
     fn parse(&mut self, count: usize) -> Input<'_> {
         while !self.broken {
-            let incoming = match self.parser.next_frame() {
-                Ok(Some(frame)) => self.decode(frame),
+            let taken = match self.parser.next_frame() {
+                Ok(Some(frame)) => self.take(frame),
                 Ok(None) => break,
                 Err(error) => Err(Error::protocol(error)),
             };
-            self.broken = incoming.is_err();
-            self.parsed.push(incoming.unwrap_or_else(Incoming::Broken));
+            if let Err(error) = taken {
+                self.broken = true;
+                self.parsed.push(Incoming::Broken(error));
+            }
         }
         if self.parsed.is_empty() && count > 0 && self.parser.pending() > LONGER_THAN_A_PING {
             self.parsed.push(Incoming::Progress);
@@ -92,14 +94,18 @@ impl Inbound {
         Input { link: self.link, frames: &mut self.parsed }
     }
 
-    #[inline]
-    fn decode(&mut self, frame: Frame) -> Result<Incoming, Error> {
+    #[inline(always)]
+    fn take(&mut self, frame: Frame) -> Result<(), Error> {
         let malformed = |error| Error::protocol(format_args!("a malformed command came: {error}"));
-        let command = match Hot::decode(frame.command()).map_err(malformed)? {
-            Hot::Receipt(receipt) => return Ok(Incoming::Receipt(receipt)),
-            Hot::Message(head) => return Ok(Incoming::Message(Arrival::new(head, frame))),
-            _ => Command::decode(frame.command()).map_err(malformed)?,
-        };
+        match Hot::decode(frame.command()).map_err(malformed)? {
+            Hot::Receipt(receipt) => self.parsed.push(Incoming::Receipt(receipt)),
+            Hot::Message(head) => self.parsed.push(Incoming::Message(Arrival::new(head, frame))),
+            _ => self.take_command(Command::decode(frame.command()).map_err(malformed)?),
+        }
+        Ok(())
+    }
+
+    fn take_command(&mut self, command: Command) {
         match &command {
             // Entries that were stored under an earlier, higher limit must still get through.
             Command::Connected(reply) => {
@@ -110,7 +116,7 @@ impl Inbound {
             Command::Pong => self.parser.shrink(),
             _ => {}
         }
-        Ok(Incoming::Command(Box::new(command)))
+        self.parsed.push(Incoming::Command(Box::new(command)));
     }
 }
 
@@ -190,17 +196,19 @@ impl Arrival {
                 Damage::corrupt(ValidationError::ChecksumMismatch, format_args!("its metadata is malformed: {error}"))
             };
             let parts = split_entry(entry).map_err(unparsable)?;
-            let parsed = Metadata::parse(&entry[parts.metadata.clone()]);
+            let bytes = &entry[parts.metadata.clone()];
+            let parsed = match Metadata::skim(bytes) {
+                Some(count) => Ok((count, Shape::batch_of(count))),
+                None => Metadata::parse(bytes).map(|parsed| (parsed.num_messages, Shape::of(&parsed))),
+            };
             payload_at = start + parts.payload.start as u32;
-            if let Ok(parsed) = &parsed {
-                metadata = start + parts.metadata.start as u32..payload_at;
-                shape = Shape::of(parsed);
+            if let Ok((_, own)) = parsed {
+                (metadata, shape) = (start + parts.metadata.start as u32..payload_at, own);
             }
             if !parts.checksum_ok {
                 return Err(Damage::corrupt(ValidationError::ChecksumMismatch, "its checksum does not match"));
             }
-            let parsed = parsed.map_err(unparsable)?;
-            match parsed.num_messages {
+            match parsed.map_err(unparsable)?.0 {
                 Some(count @ ..=0) => Err(Damage::corrupt(
                     ValidationError::BatchDeSerializeError,
                     format_args!("it claims to be a batch of {count}"),
@@ -254,9 +262,14 @@ impl Stored {
 
 impl Shape {
     #[inline]
+    fn batch_of(count: Option<i32>) -> Self {
+        Self { batch: count.filter(|&count| count > 0).map(|count| count as u32), ..Self::default() }
+    }
+
+    #[inline]
     fn of(metadata: &Metadata<'_>) -> Self {
         Self {
-            batch: metadata.num_messages.filter(|&count| count > 0).map(|count| count as u32),
+            batch: Self::batch_of(metadata.num_messages).batch,
             compressed: metadata.compression != 0,
             encrypted: !metadata.encryption_keys.is_empty(),
             chunk: metadata.num_chunks.is_some_and(|count| count > 1),

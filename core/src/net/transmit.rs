@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use geminga_proto::internal::direct::SendHead;
-use geminga_proto::internal::entry::{CHECKSUM_MAGIC, ENTRY_OVERHEAD, crc32c, crc32c_append};
+use geminga_proto::internal::entry::{CHECKSUM_MAGIC, crc32c, crc32c_append};
 use geminga_proto::internal::metadata::Metadata;
 
 use crate::LinkId;
@@ -118,13 +118,15 @@ impl Transmit {
     /// Appends a SEND frame whose payload is `range` of `source`.
     #[inline]
     pub(crate) fn push_send(&mut self, head: &SendHead, metadata: &Metadata<'_>, source: &Bytes, range: Range<usize>) {
-        let (before, metadata_len) = (self.copied.len(), metadata.encoded_len());
-        head.write_head(ENTRY_OVERHEAD + metadata_len + range.len(), &mut self.copied);
-        self.copied.extend_from_slice(&[CHECKSUM_MAGIC[0], CHECKSUM_MAGIC[1], 0, 0, 0, 0]);
-        let start = self.copied.len();
-        self.copied.extend_from_slice(&(metadata_len as u32).to_be_bytes());
+        let before = self.copied.len();
+        head.write_head(0, &mut self.copied);
+        self.copied.extend_from_slice(&[CHECKSUM_MAGIC[0], CHECKSUM_MAGIC[1], 0, 0, 0, 0, 0, 0, 0, 0]);
+        let start = self.copied.len() - 4;
         metadata.write(&mut self.copied);
-        self.len += self.copied.len() - before + range.len();
+        let (frame_len, metadata_len) = (self.copied.len() - before + range.len(), self.copied.len() - start - 4);
+        self.copied[before..before + 4].copy_from_slice(&(frame_len as u32 - 4).to_be_bytes());
+        self.copied[start..start + 4].copy_from_slice(&(metadata_len as u32).to_be_bytes());
+        self.len += frame_len;
         let payload = if range.len() < SHARE_FROM {
             self.copied.extend_from_slice(&source[range]);
             None

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use geminga_proto::internal::batch::write_member;
 use geminga_proto::internal::metadata::Fields;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::body::Body;
 use super::outgoing::Envelope;
@@ -18,8 +19,8 @@ use crate::{BatchId, KeyBatching};
 pub(super) struct Batcher {
     open: Vec<Open>,
     /// The dispatch key of the run, or of the message being placed.
-    key: Vec<u8>,
-    by_key: FxHashMap<Vec<u8>, usize>,
+    key: Key,
+    by_key: FxHashMap<Key, usize>,
     pub(super) messages: u32,
     pub(super) bytes: usize,
     /// What all open batches agree on.
@@ -27,6 +28,9 @@ pub(super) struct Batcher {
     /// The size of the last batch, as a guess at the next.
     hint: usize,
 }
+
+/// A [dispatch key](dispatch_key), with its kind in the first byte.
+type Key = SmallVec<[u8; 24]>;
 
 #[derive(Clone, Default)]
 pub(super) struct Terms {
@@ -101,13 +105,20 @@ impl Batcher {
         )
     }
 
-    pub(super) fn start(&mut self, id: BatchId, mode: KeyBatching, fields: &Fields<'_>, sequence_id: u64) -> usize {
+    pub(super) fn start(
+        &mut self,
+        id: BatchId,
+        mode: KeyBatching,
+        fields: &Fields<'_>,
+        sequence_id: u64,
+        members: Vec<u8>,
+    ) -> usize {
         self.remember_key(fields);
         if mode == KeyBatching::Grouped {
-            self.by_key.insert(self.key.clone(), self.open.len());
+            self.by_key.insert(Key::from_slice(&self.key), self.open.len());
         }
         self.open.reserve_exact(usize::from(self.open.capacity() == 0));
-        self.open.push(Open { id, members: Vec::new(), count: 0, first: sequence_id, last: sequence_id, charge: 0 });
+        self.open.push(Open { id, members, count: 0, first: sequence_id, last: sequence_id, charge: 0 });
         self.open.len() - 1
     }
 
@@ -141,7 +152,7 @@ impl Batcher {
         // Ids interleave across grouped batches, and the broker tests only an entry's first. Labelled with its last
         // and sent in that order, none looks like a repeat.
         self.open.sort_unstable_by_key(|batch| batch.last);
-        self.hint = if self.open.len() == 1 { self.bytes + self.bytes / 64 } else { 0 };
+        self.hint = if self.open.len() == 1 && self.messages > 1 { self.bytes + self.bytes / 64 } else { 0 };
         (self.messages, self.bytes) = (0, 0);
         self.by_key.clear();
         let terms = mem::take(&mut self.terms);
@@ -187,8 +198,11 @@ mod tests {
             if place == Place::AfterSealing {
                 sealed.extend(batcher.seal(mode));
             }
-            let index =
-                if let Place::In(index) = place { index } else { batcher.start(BatchId(id), mode, &fields, id) };
+            let index = if let Place::In(index) = place {
+                index
+            } else {
+                batcher.start(BatchId(id), mode, &fields, id, Vec::new())
+            };
             batcher.grow(index, 64, 64);
             batcher.append(index, &fields, id, b"x");
         }

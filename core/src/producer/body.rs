@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_proto::internal::batch::{Member, member_len, next_member, write_member};
+use geminga_proto::internal::batch::{Member, first_member, member_len, next_member, write_member};
 
 use super::outgoing::Envelope;
 use crate::Outgoing;
@@ -24,7 +24,7 @@ impl Body {
         Self { members: members.into(), shared: None, count, envelope }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
         let fields = message.fields();
         let shared = message.shared_payload().filter(|payload| payload.len() >= SHARE_FROM).cloned();
@@ -35,13 +35,12 @@ impl Body {
     }
 
     /// The first member, and where the entry's payload lies before any compression.
-    #[inline]
+    #[inline(always)]
     pub(super) fn view(&self) -> (Member<'_>, &Bytes, Range<usize>) {
-        let span = next_member(&self.members, 0).unwrap_or_default();
-        let first = Member::parse(&self.members[span.metadata]).unwrap_or_default();
+        let (first, payload) = first_member(&self.members);
         match &self.shared {
             Some(payload) => (first, payload, 0..payload.len()),
-            None if self.count == 1 => (first, &self.members, span.payload),
+            None if self.count == 1 => (first, &self.members, payload),
             None => (first, &self.members, 0..self.members.len()),
         }
     }

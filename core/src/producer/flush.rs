@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, OperationId, Output};
 pub(super) struct Flushes {
     waiting: Vec<Flush>,
     /// Failures that no flush has reported.
-    unreported: Failures,
+    pub(super) unreported: Failures,
 }
 
 struct Flush {
@@ -53,6 +53,11 @@ impl Failures {
     pub(crate) fn add(&mut self, count: u32, error: &Error) {
         self.count += u64::from(count);
         self.first.get_or_insert_with(|| error.clone());
+    }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.count += later.count;
+        self.first = self.first.take().or(later.first);
     }
 
     pub(crate) fn into_result(self) -> Result<Output, Error> {

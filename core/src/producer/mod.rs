@@ -11,6 +11,7 @@ mod receipt;
 mod router;
 mod sealing;
 mod set;
+mod spares;
 
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub use self::receipt::{Fate, NotAccepted, SendError, Sent, Settled, Ticket};
 pub use self::router::{KeyHash, Router, Routing};
 use self::sealing::Sealing;
 pub(crate) use self::set::ProducerSet;
+pub(crate) use self::spares::Spares;
 use crate::attachment::Change;
 use crate::context::Cx;
 use crate::event::Opened;
@@ -213,6 +215,11 @@ impl Producer {
         self.common.flushes.start(operation);
         self.each(|partition, common| partition.mark(cx, common, operation, written_is_enough));
         self.common.flushes.part_done(cx, operation);
+    }
+
+    /// The failures that the next flush would have reported.
+    pub(crate) fn take_unreported(&mut self) -> Failures {
+        std::mem::take(&mut self.common.flushes.unreported)
     }
 
     pub(crate) fn close(&mut self, cx: &mut Cx<'_>, operation: Option<OperationId>) {

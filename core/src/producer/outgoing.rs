@@ -115,17 +115,9 @@ impl<'a> Outgoing<'a> {
 
     /// Sets a property, replacing any of that name.
     #[must_use]
+    #[inline(always)]
     pub fn property(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
-        let mut pairs = match self.properties {
-            Pairs::Owned(pairs) => pairs,
-            Pairs::Borrowed(pairs) => pairs.to_vec(),
-        };
-        let (name, value) = (name.into(), value.into());
-        match pairs.iter_mut().find(|(other, _)| *other == name) {
-            Some(pair) => pair.1 = value,
-            None => pairs.push((name, value)),
-        }
-        self.properties = Pairs::Owned(pairs);
+        self.properties.set(name.into(), value.into());
         self
     }
 
@@ -384,6 +376,22 @@ fn fitted(mut bytes: Vec<u8>) -> Bytes {
         bytes.shrink_to_fit();
     }
     bytes.into()
+}
+
+impl<'a> Pairs<'a> {
+    #[inline]
+    fn set(&mut self, name: Cow<'a, str>, value: Cow<'a, str>) {
+        if let Self::Borrowed(earlier) = *self {
+            let mut pairs = Vec::with_capacity(earlier.len() + 4);
+            pairs.extend_from_slice(earlier);
+            *self = Self::Owned(pairs);
+        }
+        let Self::Owned(pairs) = self else { return };
+        match pairs.iter_mut().find(|(other, _)| *other == name) {
+            Some(pair) => pair.1 = value,
+            None => pairs.push((name, value)),
+        }
+    }
 }
 
 impl Envelope {

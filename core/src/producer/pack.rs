@@ -20,6 +20,8 @@ pub(crate) struct Pack {
     pub(super) chunk: Option<usize>,
     /// The key, and how many entries it has sealed before.
     pub(super) key: Option<(Arc<SealingKey>, u64)>,
+    /// An empty buffer for the ciphertext.
+    pub(super) spare: Vec<u8>,
 }
 
 pub(crate) struct Packed {
@@ -42,7 +44,7 @@ impl Pack {
         self.codec == Compression::None && self.key.is_none()
     }
 
-    pub(crate) fn run(self) -> Result<Packed, Error> {
+    pub(crate) fn run(mut self) -> Result<Packed, Error> {
         let room = self.room.saturating_sub(if self.key.is_some() { TAG_LEN } else { 0 });
         let (mut whole, mut codec) = (self.payload, Compression::None);
         if self.codec != Compression::None {
@@ -67,7 +69,8 @@ impl Pack {
         let mut extra = if codec == Compression::None { 0 } else { whole.len() };
         if let Some((key, entry)) = &self.key {
             for (piece, index) in pieces.iter_mut().zip(0..) {
-                *piece = cipher::seal(&key.key, key.nonce(*entry, index), piece)?.into();
+                *piece =
+                    cipher::seal(&key.key, key.nonce(*entry, index), piece, std::mem::take(&mut self.spare))?.into();
             }
             extra = whole.len() + pieces.len() * TAG_LEN;
         }
@@ -92,7 +95,7 @@ mod tests {
     fn pack(len: usize, codec: Compression, room: usize, chunk: Option<usize>) -> Result<Packed, Error> {
         let mut random = crate::random::Random::new(1);
         let payload = (0..len).map(|_| random.next() as u8).collect();
-        Pack { payload, codec, level: None, room, chunk, key: None }.run()
+        Pack { payload, codec, level: None, room, chunk, key: None, spare: Vec::new() }.run()
     }
 
     fn sizes(packed: Result<Packed, Error>) -> Vec<usize> {

@@ -9,6 +9,7 @@ use super::batcher::Terms;
 use super::body::Body;
 use super::pack::Packed;
 use crate::ids::CallId;
+use crate::shrink::Peak;
 use crate::time::Time;
 use crate::{BatchId, Error, Fate, TransactionId};
 
@@ -110,6 +111,7 @@ impl Pending {
 #[derive(Default)]
 pub(super) struct PendingQueue {
     entries: VecDeque<Pending>,
+    peak: Peak,
     front: u64,
     /// All before it are settled.
     pub(super) oldest_live: u64,
@@ -130,6 +132,7 @@ impl PendingQueue {
             self.own_deadlines.insert((entry.deadline, self.end()));
         }
         self.entries.push_back(entry);
+        self.peak.note(&self.entries);
     }
 
     #[inline]
@@ -190,7 +193,7 @@ impl PendingQueue {
     /// Drops finished entries from the front, and gives what they were still charged.
     #[inline]
     pub(super) fn trim(&mut self) -> usize {
-        let mut freed = 0;
+        let (before, mut freed) = (self.front, 0);
         while let Some(entry) = self.entries.front().filter(|entry| entry.settled && !entry.awaits_answer()) {
             freed += entry.charge;
             self.entries.pop_front();
@@ -198,8 +201,8 @@ impl PendingQueue {
         }
         self.unsent = self.unsent.max(self.front);
         self.unpacked = self.unpacked.max(self.front);
-        if self.entries.is_empty() && self.entries.capacity() > KEEP {
-            self.entries.shrink_to(self.entries.capacity() / 2);
+        if self.front > before {
+            self.peak.fit(&mut self.entries);
         }
         freed
     }
@@ -228,4 +231,3 @@ impl PendingQueue {
 
 /// What an entry costs beside its messages. The queue's buffer can be twice as large as its contents.
 pub(super) const ENTRY_OVERHEAD: usize = 2 * size_of::<Pending>();
-const KEEP: usize = 4;

@@ -65,7 +65,11 @@ fn command(bytes: &[u8]) {
 fn entry(bytes: &[u8]) {
     let Ok(parts) = split_entry(bytes) else { return };
     batches(&bytes[parts.payload]);
-    let Ok(metadata) = Metadata::parse(&bytes[parts.metadata]) else { return };
+    let parsed = Metadata::parse(&bytes[parts.metadata.clone()]);
+    if let Some(count) = Metadata::skim(&bytes[parts.metadata]) {
+        assert_eq!(parsed.map(|it| (it.num_messages, it.compression)), Ok((count, 0)), "skimming agrees with parsing");
+    }
+    let Ok(metadata) = parsed else { return };
     let mut written = Vec::new();
     metadata.write(&mut written);
     assert_eq!(written.len(), metadata.encoded_len());

@@ -4,20 +4,26 @@ use std::ops::Range;
 
 use super::metadata::Fields;
 pub use crate::wire::DecodeError;
-use crate::wire::{Encode, Reader, Sink, prefixed_at, varint_len};
+use crate::wire::{Encode, Reader, Sink, append_first, prefixed_at, varint_len, varint_word};
 
 /// Appends one member.
 #[inline(always)]
 pub fn write_member(fields: &Fields<'_>, sequence_id: u64, payload: &[u8], out: &mut Vec<u8>) {
     let header = Header { fields, sequence_id, payload_len: payload.len() };
-    let len = header.len();
-    out.reserve(4 + len + payload.len());
-    out.extend_from_slice(&(len as u32).to_be_bytes());
-    if fields.is_empty() {
-        out.uint(3, payload.len() as u64);
-        out.uint(8, sequence_id);
+    if fields.is_empty() && payload.len() < 1 << 14 && sequence_id < 1 << 42 {
+        let len = header.len();
+        // All of it fits sixteen bytes, which are put together in registers.
+        let (size, size_len) = varint_word(payload.len() as u64);
+        let (id, _) = varint_word(sequence_id);
+        let rest = u128::from(id) << 8 | 8 << 3;
+        let word = (rest << (8 * size_len) | u128::from(size)) << 40 | 3 << 3 << 32 | (len as u128) << 24;
+        append_first(&word.to_le_bytes(), 4 + len, out);
     } else {
+        let start = out.len() + 4;
+        out.extend_from_slice(&[0; 4]);
         header.encode(out);
+        let len = (out.len() - start) as u32;
+        out[start - 4..start].copy_from_slice(&len.to_be_bytes());
     }
     out.extend_from_slice(payload);
 }
@@ -51,6 +57,17 @@ pub fn next_member(batch: &[u8], offset: usize) -> Result<MemberSpan, DecodeErro
     Ok(MemberSpan { payload: metadata.end..metadata.end + size, metadata, compacted_out })
 }
 
+/// The first member of a batch that [`write_member`] wrote, and where its payload lies.
+#[inline(always)]
+pub fn first_member(batch: &[u8]) -> (Member<'_>, Range<usize>) {
+    let metadata = prefixed_at(batch, 0).unwrap_or_default();
+    let (member, size) = match read_bare(&batch[metadata.clone()]) {
+        Some((size, sequence_id)) => (Member { sequence_id, ..Member::default() }, size),
+        None => Member::parse_sized(&batch[metadata.clone()]).unwrap_or_default(),
+    };
+    (member, metadata.end..metadata.end + size)
+}
+
 /// A member's own metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Member<'a> {
@@ -64,7 +81,7 @@ impl<'a> Member<'a> {
     #[inline]
     pub fn parse(metadata: &'a [u8]) -> Result<Self, DecodeError> {
         match read_bare(metadata) {
-            Some((_, sequence_id)) => Ok(Self { sequence_id: Some(sequence_id), ..Self::default() }),
+            Some((_, sequence_id)) => Ok(Self { sequence_id, ..Self::default() }),
             None => Self::parse_sized(metadata).map(|(member, _)| member),
         }
     }
@@ -96,14 +113,17 @@ impl<'a> Member<'a> {
     }
 }
 
-/// The size and sequence id of the usual member, which has nothing else.
+/// The size and any sequence id of the usual member, which has nothing else.
 #[inline(always)]
-fn read_bare(metadata: &[u8]) -> Option<(usize, u64)> {
+fn read_bare(metadata: &[u8]) -> Option<(usize, Option<u64>)> {
     let mut reader = Reader::new(metadata.strip_prefix(&[3 << 3])?);
-    let size = i32::try_from(reader.varint().ok()?).ok()?;
+    let size = i32::try_from(reader.varint().ok()?).ok()? as usize;
+    if reader.rest().is_empty() {
+        return Some((size, None));
+    }
     let mut reader = Reader::new(reader.rest().strip_prefix(&[8 << 3])?);
     let sequence_id = reader.varint().ok()?;
-    reader.rest().is_empty().then_some((size as usize, sequence_id))
+    reader.rest().is_empty().then_some((size, Some(sequence_id)))
 }
 
 struct Header<'a, 'b> {

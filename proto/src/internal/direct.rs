@@ -43,7 +43,7 @@ impl SendHead {
         write_command(SEND, self, trailing_len, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(body: &[u8]) -> Result<Self, DecodeError> {
         let mut head = Self::default();
         let (mut producer_id, mut sequence_id, mut least, mut most) = (None, None, None, None);
@@ -97,7 +97,7 @@ impl ReceiptHead {
         write_command(SEND_RECEIPT, self, trailing_len, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(body: &[u8]) -> Result<Self, DecodeError> {
         let mut head = Self::default();
         let (mut producer_id, mut sequence_id) = (None, None);
@@ -149,7 +149,7 @@ impl MessageHead {
         write_command(MESSAGE, self, trailing_len, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(body: &[u8]) -> Result<Self, DecodeError> {
         let mut head = Self::default();
         let (mut consumer_id, mut position) = (None, None);
@@ -205,7 +205,7 @@ pub enum Hot {
 
 impl Hot {
     /// Reads the command part of a frame.
-    #[inline]
+    #[inline(always)]
     pub fn decode(command: &[u8]) -> Result<Self, DecodeError> {
         let envelope = Envelope::parse(command)?;
         match envelope.kind {
@@ -237,7 +237,7 @@ pub struct AckId<'a> {
 }
 
 impl Encode for AckId<'_> {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, sink: &mut impl Sink) {
         sink.int(1, self.position.ledger);
         sink.int(2, self.position.entry);
@@ -298,7 +298,7 @@ struct EntryId {
 }
 
 impl EntryId {
-    #[inline]
+    #[inline(always)]
     fn decode(message: &[u8]) -> Result<Self, DecodeError> {
         let (mut ledger, mut entry, mut partition) = (None, None, None);
         let mut reader = Reader::new(message);

@@ -75,13 +75,15 @@ pub fn write_broker_metadata(timestamp: Option<u64>, index: Option<u64>, out: &m
 /// The CRC-32C (Castagnoli) of `bytes`.
 #[inline]
 pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
+    crc_fast::crc32_iscsi(bytes)
 }
 
 /// The CRC-32C of the bytes that gave `checksum`, followed by `bytes`.
 #[inline]
 pub fn crc32c_append(checksum: u32, bytes: &[u8]) -> u32 {
-    crc32c::crc32c_append(checksum, bytes)
+    let mut digest = crc_fast::Digest::new_with_init_state(crc_fast::CrcAlgorithm::Crc32Iscsi, (!checksum).into());
+    digest.update(bytes);
+    digest.finalize() as u32
 }
 
 /// Opens an entry that has a checksum.

@@ -29,18 +29,24 @@ impl<'a> Properties<'a> {
         self.0.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn check(pair: &[u8]) -> Result<(), DecodeError> {
+        Pair::check(pair)
+    }
+
     /// Validates one element, which is the first field of `from`, and takes it into the view.
     #[inline]
     pub(crate) fn read(&mut self, from: &'a [u8], number: u32, value: Value<'a>) -> Result<(), DecodeError> {
-        Pair::decode(value.bytes()?)?;
+        Pair::check(value.bytes()?)?;
         self.0.include(from, number);
         Ok(())
     }
 
     #[inline]
     pub(crate) fn encode(&self, number: u32, sink: &mut impl Sink) {
-        if !self.is_empty() {
-            self.iter().for_each(|(key, value)| sink.message(number, &Pair(key, value)));
+        match self.0 {
+            List::Slice(pairs) => pairs.iter().for_each(|(key, value)| sink.message(number, &Pair(key, value))),
+            List::Encoded(..) => self.0.encoded().for_each(|pair| sink.bytes(number, pair)),
         }
     }
 }
@@ -217,6 +223,19 @@ impl<T> Default for List<'_, T> {
 struct Pair<'a>(&'a str, &'a str);
 
 impl<'a> Pair<'a> {
+    /// The usual pair is short and all ASCII, its tags and lengths too.
+    #[inline]
+    fn check(message: &'a [u8]) -> Result<(), DecodeError> {
+        if let [0x0a, key_len, rest @ ..] = message
+            && let Some([0x12, len, value @ ..]) = rest.get(usize::from(*key_len)..)
+            && usize::from(*len) == value.len()
+            && message.is_ascii()
+        {
+            return Ok(());
+        }
+        Self::decode(message).map(drop)
+    }
+
     #[inline]
     fn decode(message: &'a [u8]) -> Result<Self, DecodeError> {
         let (mut key, mut text) = (None, None);
@@ -233,7 +252,7 @@ impl<'a> Pair<'a> {
 }
 
 impl Encode for Pair<'_> {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, sink: &mut impl Sink) {
         sink.bytes(1, self.0);
         sink.bytes(2, self.1);

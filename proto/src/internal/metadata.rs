@@ -3,7 +3,7 @@
 use super::direct::Txn;
 pub use super::lists::{EncryptionKeys, Properties, Strings};
 pub use crate::wire::DecodeError;
-use crate::wire::{Encode, Reader, Sink};
+use crate::wire::{Encode, Reader, Sink, Value};
 
 /// What a message carries whether it travels alone or in a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -109,6 +109,24 @@ impl<'a> Metadata<'a> {
         this.publish_time = publish_time.ok_or(DecodeError::Missing("MessageMetadata.publish_time"))?;
         this.txn = Txn::from_halves(most, least);
         Ok(this)
+    }
+
+    /// The member count of the usual entry, which [`parse`](Self::parse) accepts and which has nothing that changes how
+    /// it is read: no codec, cipher, chunk, marker, schema or delay. It costs a fraction of parsing.
+    #[inline(always)]
+    pub fn skim(message: &[u8]) -> Option<Option<i32>> {
+        let (mut reader, mut required, mut num_messages) = (Reader::new(message), 0, None);
+        while let Some((number, value)) = reader.field().ok()? {
+            match (number, value) {
+                (4, Value::Bytes(pair)) => Properties::check(pair).ok()?,
+                (1 | 6, Value::Bytes(text)) if text.is_ascii() => required |= 1 << number,
+                (2 | 3 | 9 | 12 | 17 | 24, Value::Varint(_)) => required |= 1 << number,
+                (8, Value::Varint(0)) => {}
+                (11, Value::Varint(count)) => num_messages = Some(count as i32),
+                _ => return None,
+            }
+        }
+        (required & 0b1110 == 0b1110).then_some(num_messages)
     }
 
     /// How many bytes [`write`](Self::write) appends.

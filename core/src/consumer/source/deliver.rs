@@ -27,13 +27,13 @@ use crate::{DecryptionFailure, Error, ErrorKind, KeyFault, Message, Subscription
 /// The entry that is being handed over.
 pub(super) struct Splitting {
     pub(super) position: Position,
-    entry: Arc<Entry>,
-    next: u32,
-    size: u32,
-    offset: usize,
+    pub(super) entry: Arc<Entry>,
+    pub(super) next: u32,
+    pub(super) size: u32,
+    pub(super) offset: usize,
     /// Leading members that lie before the source's start, or were handed over before.
-    skip: u32,
-    ack_set: Vec<u64>,
+    pub(super) skip: u32,
+    pub(super) ack_set: Vec<u64>,
     /// Whether members that the application already has are passed over.
     skip_working: bool,
     /// Why it is reported rather than delivered.
@@ -55,41 +55,12 @@ impl Source {
         common.wanted &= next.is_none();
         if !self.has_queued() {
             self.permits.ran_dry();
-            self.queue.shrink_to(self.queue.capacity() / 2 + 4);
+            if next.is_some() {
+                self.peak.fit(&mut self.queue);
+            }
         }
         self.top_up(cx, common);
         next
-    }
-
-    /// The usual case of [`next`](Self::next): a fresh member from the middle of a batch, which sets nothing off.
-    #[inline(always)]
-    pub(in crate::consumer) fn next_member(&mut self, has_rivals: bool) -> Option<Message> {
-        let current = self.current.as_mut()?;
-        let (index, position) = (current.next, current.position);
-        let ends_turn = index + 1 == current.size || (has_rivals && (index + 1) % TURN == 0);
-        if ends_turn
-            || index < current.skip
-            || current.permits == 0
-            || !current.ack_set.is_empty()
-            || !self.reports.is_empty()
-        {
-            return None;
-        }
-        let span = current.entry.span_at(current.offset);
-        let held = if self.tracked { Some(self.held.entries.get_mut(&position)?) } else { None };
-        if span.compacted_out
-            || held.as_ref().is_some_and(|held| held.state(index) != Member::Open)
-            || !self.permits.dequeue_quietly()
-        {
-            return None;
-        }
-        let failures = held.map_or(0, |held| {
-            held.set(index, Member::Working);
-            held.failures(index)
-        });
-        (current.next, current.offset, current.permits) = (index + 1, span.payload.end, current.permits - 1);
-        self.cursor.pass(Mark { position, index: index + 1 });
-        Some(Message::new(current.entry.clone(), index, &span, failures))
     }
 
     /// Whether [`next`](Self::next) would give something.
@@ -430,7 +401,7 @@ pub(super) fn unreadable(problem: &Error, message: Message) -> Error {
 }
 
 /// How many members of one batch are handed over before another source gets a turn.
-const TURN: u32 = 32;
+pub(super) const TURN: u32 = 32;
 
 /// A broker that honours delays still delivers this many milliseconds early.
 const BROKER_TICK: u64 = 1000;

@@ -5,6 +5,7 @@ mod asks;
 mod deliver;
 mod seek;
 mod settle;
+mod usual;
 
 use std::collections::VecDeque;
 
@@ -29,6 +30,7 @@ use crate::attachment::{Attachment, Change, Role};
 use crate::context::Cx;
 use crate::ids::{CallId, SourceId, WireId};
 use crate::options::to_pairs;
+use crate::shrink::Peak;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
@@ -59,6 +61,7 @@ pub(super) struct Source {
     epoch: u64,
     permits: Permits,
     queue: VecDeque<Queued>,
+    peak: Peak,
     current: Option<Splitting>,
     /// Chunked messages that were given up, to be reported. Each holds a permit.
     reports: VecDeque<Error>,
@@ -129,6 +132,7 @@ impl Source {
             epoch: 0,
             permits,
             queue: VecDeque::new(),
+            peak: Peak::default(),
             current: None,
             reports: VecDeque::new(),
             listed: false,
@@ -226,6 +230,7 @@ impl Source {
     /// Puts the source on the consumer's list if it has something.
     #[inline]
     pub(super) fn offer(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        self.peak.note(&self.queue);
         if !self.listed && self.has_queued() {
             self.listed = true;
             common.ready.push_back(self.id);
@@ -348,6 +353,7 @@ impl Source {
         }
     }
 
+    #[inline]
     fn message_id(&self, position: Position) -> MessageId {
         with_source(
             MessageId::new(position.ledger, position.entry).with_partition(self.blank_id.partition()),

@@ -74,18 +74,6 @@ impl Source {
         }
     }
 
-    /// The usual case of [`ack`](Self::ack): a member that does not complete its batch, of which the broker hears nothing.
-    #[inline(always)]
-    pub(in crate::consumer) fn ack_member(&mut self, position: Position, index: u32, size: u32) -> bool {
-        let Some(held) = self.held.entries.get_mut(&position) else { return false };
-        let quiet = held.size() == size && index < size && held.unacked() > 1;
-        if quiet {
-            held.set(index, Member::Acked);
-            held.has_plain_acks = true;
-        }
-        quiet
-    }
-
     /// Marks all up to a checked id, and adds what the broker is to hear to the group.
     pub(in crate::consumer) fn ack_cumulative(&mut self, cx: &mut Cx<'_>, common: &Common, id: MessageId, tell: bool) {
         if !self.tracked {
@@ -107,7 +95,7 @@ impl Source {
         let whole = if through == Through::All { position } else { previous(position) };
         // Chunks interleave, and the ack must stop short of any message that is not finished yet.
         let floor = self.chunks.floor(whole).filter(|&floor| floor <= whole);
-        while let Some(last) = self.held.entries.keys().next().copied().filter(|&last| last <= whole) {
+        while let Some(last) = self.held.first().filter(|&last| last <= whole) {
             self.held.finish(last);
             let chunks = self.chunks.settle(last);
             if let Some(floor) = floor.filter(|&floor| last >= floor) {

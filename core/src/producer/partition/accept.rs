@@ -166,7 +166,13 @@ impl Partition {
         }
         let overhead = if matches!(place, Place::In(_)) { 0 } else { ENTRY_OVERHEAD };
         let (least, ample) = self.batcher.growth(place, offer.len, limit);
-        let bytes = if cx.send_budget.has_spare(ample * common.weight + overhead) { ample } else { least };
+        let spare = if matches!(place, Place::In(_)) { Vec::new() } else { cx.spares.take(ample) };
+        let ample = ample.max(spare.capacity());
+        let (bytes, buffer) = if cx.send_budget.has_spare(ample * common.weight + overhead) {
+            (ample, spare)
+        } else {
+            (least, Vec::new())
+        };
         let charge = bytes * common.weight + overhead;
         if !cx.send_budget.admits(charge) {
             if self.batcher.is_empty() {
@@ -175,15 +181,18 @@ impl Partition {
             return Err(NotAccepted::BudgetFull);
         }
         cx.send_budget.charge(charge);
-        let index = match place {
-            Place::In(index) => index,
-            _ => self.open_batch(cx, common, offer),
+        let (index, bytes) = match place {
+            Place::In(index) => (index, bytes),
+            _ => {
+                let more = bytes - buffer.capacity();
+                (self.open_batch(cx, common, offer, buffer), more)
+            }
         };
         self.batcher.grow(index, bytes, charge);
         Ok(index)
     }
 
-    fn open_batch(&mut self, cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>) -> usize {
+    fn open_batch(&mut self, cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>, buffer: Vec<u8>) -> usize {
         if self.batcher.is_empty() {
             self.batcher.terms = terms(cx, common, offer);
             let due = (cx.now() + common.batch_delay).min(self.batcher.terms.deadline);
@@ -193,7 +202,8 @@ impl Partition {
             }
         }
         self.join_transaction(cx, offer);
-        let index = self.batcher.start(BatchId(cx.serial()), common.key_batching, &offer.fields, offer.sequence_id);
+        let index =
+            self.batcher.start(BatchId(cx.serial()), common.key_batching, &offer.fields, offer.sequence_id, buffer);
         self.ask_for_turn(cx, common);
         index
     }

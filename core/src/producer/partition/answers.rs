@@ -57,6 +57,8 @@ impl Partition {
             }
         };
         self.settle(cx, common, serial, outcome);
+        // The next receipt of this run then finds its entry at the front.
+        self.trim(cx);
     }
 
     /// A later entry is stored. Sending the earlier ones again would reorder them, or have them dropped as duplicates.
@@ -134,8 +136,12 @@ impl Partition {
         if let Some(transaction) = entry.transaction() {
             cx.leave_transaction(transaction, outcome.as_ref().err());
         }
-        if let Stage::Working(call) = mem::replace(&mut entry.stage, Stage::Plain) {
-            cx.forget(call);
+        match mem::replace(&mut entry.stage, Stage::Plain) {
+            Stage::Working(call) => cx.forget(call),
+            Stage::Packed(chunks) if chunks.packed.key.is_some() => {
+                chunks.packed.pieces.into_iter().for_each(|piece| cx.spares.keep(piece));
+            }
+            _ => {}
         }
         let (fate, body) = (entry.fate(), mem::take(&mut entry.body));
         let freed = entry.charge.saturating_sub(ENTRY_OVERHEAD);
@@ -144,10 +150,16 @@ impl Partition {
         cx.room_made = true;
         let count = body.count;
         common.pending -= count as usize;
-        let outcome = outcome.map_err(|error| {
-            common.failed(count, &error);
-            Arc::new(Failure { error, fate, body, pinned: entry.pinned })
-        });
+        let outcome = match outcome {
+            Ok(sent) => {
+                cx.spares.keep(body.members);
+                Ok(sent)
+            }
+            Err(error) => {
+                common.failed(count, &error);
+                Err(Arc::new(Failure { error, fate, body, pinned: entry.pinned }))
+            }
+        };
         common.emit(cx, Event::Settled(Settled { producer: common.id, batch: entry.id, count, outcome }));
     }
 }

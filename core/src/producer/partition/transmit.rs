@@ -9,6 +9,7 @@ use geminga_proto::{Compression, ErrorCode};
 
 use super::Partition;
 use crate::attachment::Binding;
+use crate::cipher::TAG_LEN;
 use crate::context::Cx;
 use crate::ids::CallId;
 use crate::job::{Finished, Work};
@@ -48,8 +49,8 @@ impl Partition {
             Some(None) => return false,
             key => key.flatten(),
         };
-        let (options, (_, source, range)) = (&common.options, entry.body.view());
-        let mut metadata = self.metadata(entry, None, None);
+        let (options, (first, source, range)) = (&common.options, entry.body.view());
+        let mut metadata = self.metadata(entry, first.fields, range.len(), None, None);
         metadata.encryption_keys =
             key.as_ref().map_or(metadata.encryption_keys, |(key, _)| EncryptionKeys::from_slice(&key.wrapped));
         // Fields that are not known yet, and those of a chunk, go into the frame's padding.
@@ -64,7 +65,9 @@ impl Partition {
             self.fail(cx, common, serial, Error::new(ErrorKind::TooLarge, text));
             return true;
         };
+        let same_size = key.is_some() && options.compression == Compression::None && !may_chunk;
         let pack = Pack {
+            spare: if same_size { cx.spares.take(range.len() + TAG_LEN) } else { Vec::new() },
             codec: if range.len() >= options.compress_from && !verbatim {
                 options.compression
             } else {
@@ -220,7 +223,8 @@ impl Partition {
         version: Option<&Bytes>,
         out: &mut Transmit,
     ) {
-        let mut metadata = self.metadata(entry, txn, version);
+        let (first, source, range) = entry.body.view();
+        let mut metadata = self.metadata(entry, first.fields, range.len(), txn, version);
         let mut head = SendHead {
             producer_id: binding.wire.0,
             sequence_id: entry.first,
@@ -230,7 +234,6 @@ impl Partition {
             is_chunk: false,
         };
         let Stage::Packed(chunks) = &entry.stage else {
-            let (_, source, range) = entry.body.view();
             return out.push_send(&head, &metadata, source, range);
         };
         let (packed, index, (uuid, nonce)) = (&chunks.packed, entry.handed - 1, &mut Default::default());
@@ -238,7 +241,7 @@ impl Partition {
             metadata.compression = compress::to_wire(packed.codec);
         }
         if packed.codec != Compression::None || packed.key.is_some() {
-            metadata.uncompressed_size = Some(entry.body.view().2.len() as u32);
+            metadata.uncompressed_size = Some(range.len() as u32);
         }
         if let Some((key, count)) = &packed.key {
             *nonce = key.nonce(*count, index);
@@ -257,23 +260,29 @@ impl Partition {
         out.push_send(&head, &metadata, piece, 0..piece.len());
     }
 
-    /// An entry's metadata, less what packing adds.
-    #[inline]
-    fn metadata<'a>(&'a self, entry: &'a Pending, txn: Option<Txn>, version: Option<&'a Bytes>) -> Metadata<'a> {
-        let (first, _, payload) = entry.body.view();
+    /// An entry's metadata, less what packing adds, from its first member's fields and its payload's size.
+    #[inline(always)]
+    fn metadata<'a>(
+        &'a self,
+        entry: &'a Pending,
+        fields: Fields<'a>,
+        size: usize,
+        txn: Option<Txn>,
+        version: Option<&'a Bytes>,
+    ) -> Metadata<'a> {
         let mut metadata = Metadata {
             producer_name: self.name().unwrap_or_default(),
             sequence_id: entry.first,
             publish_time: entry.publish_time.unwrap_or(u64::MAX),
-            fields: first.fields,
-            uncompressed_size: Some(payload.len() as u32),
+            fields,
+            uncompressed_size: Some(size as u32),
             schema_version: Some(&version.unwrap_or(&self.schema_version)[..]).filter(|version| !version.is_empty()),
             txn,
             ..Metadata::default()
         };
         if entry.body.count > 1 {
             // The broker dispatches by the outer keys. All else stays with its member.
-            let Fields { key, key_is_base64, ordering_key, .. } = first.fields;
+            let Fields { key, key_is_base64, ordering_key, .. } = fields;
             metadata.fields = Fields { key, key_is_base64, ordering_key, ..Fields::default() };
             metadata.num_messages = Some(entry.body.count as i32);
             metadata.highest_sequence_id = Some(entry.last);

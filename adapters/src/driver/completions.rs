@@ -1,0 +1,60 @@
+//! Where the outcome of each pending batch will be.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+use geminga_core::{BatchId, Settled};
+use rustc_hash::FxHashMap;
+
+use crate::slot::Slot;
+
+pub(crate) type Completion = Arc<Slot<Settled>>;
+
+#[derive(Default)]
+pub(super) struct Completions {
+    /// The batch that was last sent into, and the others.
+    latest: Option<(BatchId, Completion)>,
+    earlier: FxHashMap<BatchId, Completion>,
+    /// Filled ones, oldest first. Receipts are mostly read in order, and then these can be used again.
+    spent: VecDeque<Completion>,
+}
+
+impl Completions {
+    #[inline(always)]
+    pub(super) fn of(&mut self, batch: BatchId) -> Completion {
+        match &self.latest {
+            Some((own, completion)) if *own == batch => completion.clone(),
+            _ => self.switch_to(batch),
+        }
+    }
+
+    #[inline]
+    pub(super) fn settle(&mut self, settled: Settled, woken: &mut Vec<Waker>) {
+        let latest = self.latest.take_if(|(own, _)| *own == settled.batch()).map(|(_, completion)| completion);
+        let Some(completion) = latest.or_else(|| self.earlier.remove(&settled.batch())) else { return };
+        // A failure holds its messages, which must not outlive their receipts.
+        let reusable = settled.error().is_none() && self.spent.len() < MAX_SPENT;
+        completion.fill_quietly(settled, woken);
+        if reusable {
+            self.spent.push_back(completion);
+        }
+    }
+
+    fn switch_to(&mut self, batch: BatchId) -> Completion {
+        let completion = self.earlier.remove(&batch).unwrap_or_else(|| self.fresh());
+        self.earlier.extend(self.latest.replace((batch, completion.clone())));
+        completion
+    }
+
+    fn fresh(&mut self) -> Completion {
+        let Some(mut completion) = self.spent.pop_front() else { return Completion::default() };
+        match Arc::get_mut(&mut completion) {
+            Some(slot) => slot.empty(),
+            None => completion = Completion::default(),
+        }
+        completion
+    }
+}
+
+const MAX_SPENT: usize = 1024;

@@ -1,0 +1,25 @@
+//! The usual send, receive and ack, for a driver that need not look for news after them. Where one of these gives
+//! nothing, it has done nothing, and the full call is due.
+
+use geminga_proto::MessageId;
+
+use super::Client;
+use crate::{ConsumerId, Message, Outgoing, ProducerId, Ticket};
+
+#[doc(hidden)]
+impl Client {
+    #[inline(always)]
+    pub fn send_quietly(&mut self, id: ProducerId, message: &Outgoing<'_>) -> Option<Ticket> {
+        self.parts.producers.get_mut(&id)?.send_quietly(message)
+    }
+
+    #[inline(always)]
+    pub fn receive_quietly(&mut self, id: ConsumerId) -> Option<Message> {
+        self.parts.consumers.get_mut(&id)?.receive_quietly(&mut self.shared.receive_budget)
+    }
+
+    #[inline(always)]
+    pub fn ack_quietly(&mut self, id: ConsumerId, message: &MessageId) -> bool {
+        self.parts.consumers.get_mut(&id).is_some_and(|consumer| consumer.ack_quietly(message))
+    }
+}
