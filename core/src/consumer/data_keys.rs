@@ -11,7 +11,7 @@ use crate::ids::CallId;
 use crate::net::Stored;
 use crate::signal::{Reply, Target};
 use crate::time::Time;
-use crate::{DataKey, Error, Request, UnwrapKey, WrappedKey};
+use crate::{DataKey, Error, ErrorKind, Request, UnwrapKey, WrappedKey};
 
 /// Failures are kept for a moment too, so that a wrong key does not cost a private-key operation per entry.
 #[derive(Default)]
@@ -29,13 +29,40 @@ struct Known {
 }
 
 impl DataKeys {
-    /// The entry's key and its id, or `None` while that is being asked for.
-    pub(super) fn get(
+    /// The keys of an entry or of all its chunks, each of which can have its own, or `None` while one is being asked
+    /// for. Those found by then wait in `gathered`, where other entries cannot push them out.
+    pub(super) fn get_all(
         &mut self,
         cx: &mut Cx<'_>,
         target: Target,
-        entry: &Stored,
-    ) -> Option<Result<(Bytes, DataKey), Error>> {
+        pieces: &[Stored],
+        gathered: &mut Vec<(Bytes, DataKey)>,
+    ) -> Option<Result<Vec<(Bytes, DataKey)>, Error>> {
+        let mut wanted = Vec::<(Bytes, &Stored)>::new();
+        for piece in pieces {
+            let id = key_id(&piece.metadata().encryption_keys.to_vec());
+            if wanted.iter().all(|(own, _)| *own != id) {
+                wanted.push((id, piece));
+            }
+            if wanted.len() > MAX_KEYS {
+                let text = format_args!("its chunks have more than {MAX_KEYS} different data keys");
+                return Some(Err(Error::new(ErrorKind::TooLarge, text)));
+            }
+        }
+        gathered.retain(|(id, _)| wanted.iter().any(|(own, _)| own == id));
+        for (id, piece) in wanted {
+            if gathered.iter().all(|(own, _)| *own != id) {
+                match self.get(cx, target, piece)? {
+                    Ok(key) => gathered.push(key),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+        }
+        Some(Ok(std::mem::take(gathered)))
+    }
+
+    /// The entry's key and its id, or `None` while that is being asked for.
+    fn get(&mut self, cx: &mut Cx<'_>, target: Target, entry: &Stored) -> Option<Result<(Bytes, DataKey), Error>> {
         let wrapped = entry.metadata().encryption_keys.to_vec();
         let id = key_id(&wrapped);
         if let Some(mut known) =

@@ -319,24 +319,23 @@ impl Source {
     fn unpack(&mut self, cx: &mut Cx<'_>, common: &mut Common, offload: bool) {
         let Some(head) = self.queue.front_mut() else { return };
         let pieces = head.chunks.as_ref().map_or_else(|| vec![head.stored.clone()], |chunks| chunks.1.clone());
-        let mut keys = Vec::new();
-        // A producer can change its key between two chunks.
-        for piece in
-            [pieces.first(), pieces.last()].into_iter().take(pieces.len()).flatten().filter(|_| head.shape.encrypted)
-        {
-            let key = match common.options.intake.decryption {
-                Some(_) => common.keys.get(cx, Target::Consumer(common.id), piece),
-                None => Some(Err(Error::new(
-                    ErrorKind::Key(KeyFault::Missing),
-                    "it is encrypted, and decryption is not turned on",
-                ))),
-            };
-            match key {
-                Some(Ok(key)) => keys.push(key),
-                Some(Err(error)) => return self.unpacked(cx, Err(Damage::undecryptable(error))),
-                None => return,
+        let keys = match (head.shape.encrypted, common.options.intake.decryption) {
+            (false, _) => Ok(Vec::new()),
+            (true, Some(_)) => {
+                let Some(keys) = common.keys.get_all(cx, Target::Consumer(common.id), &pieces, &mut self.gathered_keys)
+                else {
+                    return;
+                };
+                keys
             }
-        }
+            (true, None) => {
+                Err(Error::new(ErrorKind::Key(KeyFault::Missing), "it is encrypted, and decryption is not turned on"))
+            }
+        };
+        let keys = match keys {
+            Ok(keys) => keys,
+            Err(error) => return self.unpacked(cx, Err(Damage::undecryptable(error))),
+        };
         let unpack = Unpack { pieces, keys, max_size: common.options.intake.max_message_size };
         if offload {
             head.content = Content::Working(cx.start_job(self.target, Work::Unpack(unpack)));

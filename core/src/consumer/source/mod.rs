@@ -81,6 +81,8 @@ pub(super) struct Source {
     /// The latest entry's metadata is not kept, only this, to go on from in another cluster.
     last_publish_time: Option<u64>,
     ack_timer: Timer,
+    /// The data keys found so far for the head of the queue.
+    gathered_keys: Vec<(bytes::Bytes, crate::DataKey)>,
     /// Whether it has logged that delays are not honoured.
     warned_of_early: bool,
     redelivery_timer: Timer,
@@ -147,6 +149,7 @@ impl Source {
             terminated: false,
             last_publish_time: None,
             ack_timer: Timer::default(),
+            gathered_keys: Vec::new(),
             warned_of_early: false,
             redelivery_timer: Timer::default(),
             chunk_timer: Timer::default(),
