@@ -42,11 +42,12 @@ pub(super) fn in_handshake(error: &io::Error) -> Error {
 }
 
 /// In TLS 1.3 the client's handshake is over before the server has judged its certificate, so the verdict comes in
-/// place of the first data.
+/// place of the first data. Apache Pulsar's binary port calls an untrusted certificate an internal error.
 pub(super) fn before_first_data(error: io::Error) -> io::Error {
     match cause(&error) {
         Some(cause @ rustls::Error::AlertReceived(alert))
-            if is_about_identity(*alert) || *alert == AlertDescription::HandshakeFailure =>
+            if is_about_identity(*alert)
+                || matches!(alert, AlertDescription::HandshakeFailure | AlertDescription::InternalError) =>
         {
             let kind = ErrorKind::Tls(TlsFault::IdentityRejected);
             io::Error::other(Error::new(kind, format_args!("{REJECTED} ({cause})")))
