@@ -49,5 +49,12 @@ fn acks(trial: &Trial, end: &str) -> Outcome {
     let tap = trial.tap()?;
     trial.call(format!("consume TOPIC s 4 --txn {end}")).via(&tap).run()?.expect_letters("abcd")?;
     let inside: Vec<_> = tap.seen(kind::ACK).iter().map(|frame| frame.body.number(6).is_some()).collect();
-    holds(!inside.is_empty() && !inside.contains(&false), "every ack to be in the transaction", inside)
+    let endings: Vec<_> = tap.seen(kind::END_TXN).iter().map(|frame| frame.body.number(4) == Some(1)).collect();
+    holds(endings.first() == Some(&(end == "abort")), &format!("the transaction to {end}"), endings)?;
+    // A client need not send the acks of a transaction that it aborts first.
+    holds(
+        (end == "abort" || !inside.is_empty()) && !inside.contains(&false),
+        "every ack to be in the transaction",
+        inside,
+    )
 }

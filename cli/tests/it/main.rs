@@ -1,3 +1,4 @@
 //! The `geminga` command as users run it.
 
 mod broker;
+mod conform;

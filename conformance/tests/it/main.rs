@@ -2,6 +2,7 @@
 
 mod acking;
 mod admin;
+mod capabilities;
 mod closing;
 mod costs;
 mod front_door;
