@@ -1,4 +1,4 @@
-//! Geminga under each of its three drivers, with the official Java client at the other end, on Apache Pulsar.
+//! Geminga under each of its three drivers, with the official Java or Go client at the other end, on Apache Pulsar.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -9,6 +9,7 @@ use std::thread;
 use geminga_conformance::Pulsar;
 
 use crate::noise;
+use crate::secure::pki::Pki;
 
 pub(crate) const DRIVERS: [&str; 3] = ["tokio", "smol", "loop"];
 
@@ -16,13 +17,13 @@ fn start(pulsar: &Pulsar, who: &str, arguments: &str, records: &[String]) -> Chi
     start_at(&pulsar.url(), who, arguments, records)
 }
 
-/// Starts a contract command: the Java client's, or Geminga's under a driver.
+/// Starts a contract command: an official client's, or Geminga's under a driver.
 pub(crate) fn start_at(url: &str, who: &str, arguments: &str, records: &[String]) -> Child {
     let mut command = match who {
-        "java" => Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/java/run")),
+        "java" | "go" => Command::new(format!("{}/peers/{who}/run", env!("CARGO_MANIFEST_DIR"))),
         _ => Command::new(std::env::var("GEMINGA").expect("GEMINGA is not set: run conformance/run")),
     };
-    if who != "java" {
+    if DRIVERS.contains(&who) {
         command.args(["conform", "--runtime", who]);
     }
     let mut child = command
@@ -55,48 +56,108 @@ pub(crate) fn topic(name: &str) -> String {
     format!("persistent://{}/{}-{name}", Pulsar::NAMESPACE, std::process::id())
 }
 
-/// Has each writer send every codec, plain, batched and chunked, and checks that each reader gets it all.
-fn cross(name: &str, writers: &[&str], readers: &[&str]) {
-    let (pulsar, topic) = (Pulsar::get(), topic(name));
-    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let records = [hex((0..=255).collect()), String::new(), hex(noise(9000)), hex(noise(3))];
-    let mut ids = Vec::new();
-    for writer in writers {
-        for codec in ["none", "lz4", "zlib", "zstd", "snappy"] {
-            for shape in ["--batch 0", "--batch 3", "--chunk 2000"] {
-                let arguments =
-                    format!("produce {topic} -1 receipt - --compression {codec} {shape} --key 6bc3a9 --property a=b=c");
-                ids.extend(
-                    values(&finish(start(&pulsar, writer, &arguments, &records)), "id").into_iter().map(str::to_owned),
-                );
-            }
+/// How contract commands reach a broker.
+pub(crate) struct Road {
+    pub(crate) url: String,
+    /// The options for credentials and trust, each after a space.
+    pub(crate) options: String,
+    /// Topics are named with this in front.
+    pub(crate) prefix: String,
+}
+
+impl Road {
+    fn call(&self, who: &str, arguments: &str, records: &[String]) -> Vec<String> {
+        finish(start_at(&self.url, who, &format!("{arguments}{}", self.options), records))
+    }
+
+    /// Has each writer send codecs, plain, batched and chunked, with and without encryption, and checks that each
+    /// reader gets it all, with its key and property. Without `every_pair`, each codec goes with only one shape.
+    pub(crate) fn cross(&self, writers: &[&str], readers: &[&str], every_pair: bool) {
+        let (topic, pki) = (format!("{}{}-{}", self.prefix, writers[0], readers[0]), Pki::empty());
+        pki.key_pair("k", "rsa");
+        let key = |form| format!("k={}", pki.path(&format!("k.{form}")).display());
+        let (codecs, shapes) = (["none", "lz4", "zlib", "zstd", "snappy"], ["--batch 0", "--batch 3", "--chunk 2000"]);
+        let pairs = (0..if every_pair { 15 } else { 5 }).map(|at| format!("{} {}", codecs[at % 5], shapes[at % 3]));
+        let cases: Vec<_> = pairs.chain([format!("zstd --batch 3 --encrypt {}", key("pub"))]).collect();
+        // The Go client discards an empty message outside a batch, and gives the others there the batch index 0.
+        let go = writers.contains(&"go") || readers.contains(&"go");
+        let place =
+            |id: &str| if go { id.rsplit(';').next().unwrap().split(':').take(2).collect() } else { id.to_owned() };
+        let records = [hex(0..=255), hex(noise(readers.contains(&"go").into())), hex(noise(9000)), hex(noise(3))];
+
+        let mut ids = Vec::new();
+        for (writer, case) in writers.iter().flat_map(|writer| cases.iter().map(move |case| (writer, case))) {
+            let arguments = format!("produce {topic} -1 receipt - --compression {case} --key 6bc3a9 --property a=b=c");
+            ids.extend(values(&self.call(writer, &arguments, &records), "id").into_iter().map(str::to_owned));
         }
+        assert_eq!(ids.len(), writers.len() * cases.len() * records.len());
+        let (chunked, batched) = (|id: &String| id.contains(';'), |id: &String| id.ends_with(":2"));
+        assert!(ids.iter().any(chunked) && ids.iter().any(batched), "chunks and batches were made");
+        for reader in readers {
+            let arguments = format!("consume {topic} {reader} {} --idle 60 --decrypt {}", ids.len(), key("key"));
+            let lines = self.call(reader, &arguments, &[]);
+            let places: Vec<_> = values(&lines, "id").into_iter().map(place).collect();
+            assert_eq!(places, ids.iter().map(|id| place(id)).collect::<Vec<_>>(), "{reader}");
+            assert!(values(&lines, "record").into_iter().eq(records.iter().cycle().take(ids.len())), "{reader}");
+            assert_eq!(
+                (values(&lines, "key"), values(&lines, "property")),
+                (vec!["6bc3a9"; ids.len()], vec!["61=623d63"; ids.len()])
+            );
+        }
+        let keyless = self.call(DRIVERS[0], &format!("fetch {topic} -1 earliest 99999999"), &[]);
+        assert_eq!(values(&keyless, "record").len(), ids.len() - writers.len() * records.len(), "some were encrypted");
     }
-    assert!(
-        ids.iter().any(|id| id.contains(';')) && ids.iter().any(|id| id.ends_with(":-1:2")),
-        "chunks and batches were made"
-    );
-    for reader in readers {
-        let lines = finish(start(&pulsar, reader, &format!("consume {topic} {reader} {} --idle 60", ids.len()), &[]));
-        assert_eq!(values(&lines, "id"), ids, "{reader}");
-        assert!(values(&lines, "record").into_iter().eq(records.iter().cycle().take(ids.len())), "{reader}");
-        assert_eq!(
-            (values(&lines, "key"), values(&lines, "property")),
-            (vec!["6bc3a9"; ids.len()], vec!["61=623d63"; ids.len()])
-        );
+
+    /// An Avro value crosses to a reader whose schema has a further field.
+    pub(crate) fn cross_typed(&self, writer: &str, reader: &str) {
+        let (topic, files) = (format!("{}{writer}-{reader}-typed", self.prefix), Pki::empty());
+        let schema = |name, more| {
+            let fields = format!(r#"{{"name":"n","type":"int"}},{{"name":"s","type":"string"}}{more}"#);
+            files.write(name, format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#)).display().to_string()
+        };
+        let (old, new) = (schema("old", ""), schema("new", r#",{"name":"added","type":"int","default":7}"#));
+        let value = hex(r#"{"n":-300,"s":"é"}"#.bytes());
+        self.call(writer, &format!("produce {topic} -1 receipt {value} --schema avro={old}"), &[]);
+        let lines = self.call(reader, &format!("consume {topic} s 1 --idle 60 --schema avro={new}"), &[]);
+        let text = values(&lines, "record")[0];
+        let bytes: Vec<_> =
+            (0..text.len()).step_by(2).map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap()).collect();
+        let read: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+        assert_eq!(read, serde_json::json!({ "n": -300, "s": "é", "added": 7 }), "from {writer} to {reader}");
     }
+}
+
+fn hex(bytes: impl IntoIterator<Item = u8>) -> String {
+    bytes.into_iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn in_plain_text(writers: &[&str], readers: &[&str]) {
+    let pulsar = Pulsar::get();
+    Road { url: pulsar.url(), options: String::new(), prefix: topic("") }.cross(writers, readers, true);
 }
 
 #[test]
 #[ignore = "needs Apache Pulsar and the Java client: run conformance/run"]
 fn the_java_clients_messages_arrive_intact() {
-    cross("from-java", &["java"], &DRIVERS);
+    in_plain_text(&["java"], &DRIVERS);
 }
 
 #[test]
 #[ignore = "needs Apache Pulsar and the Java client: run conformance/run"]
 fn our_messages_reach_the_java_client_intact() {
-    cross("to-java", &DRIVERS, &["java"]);
+    in_plain_text(&DRIVERS, &["java"]);
+}
+
+#[test]
+#[ignore = "needs Apache Pulsar and the Go client: run conformance/run"]
+fn the_go_clients_messages_arrive_intact() {
+    in_plain_text(&["go"], &DRIVERS);
+}
+
+#[test]
+#[ignore = "needs Apache Pulsar and the Go client: run conformance/run"]
+fn our_messages_reach_the_go_client_intact() {
+    in_plain_text(&DRIVERS, &["go"]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ use geminga_conformance::{Lab, On, Under, run, take, texts};
 use super::encryption::{KINDS, pairs, ring, sealed, with_batches_codecs_and_chunks};
 use super::pki::Pki;
 use super::{UNAUTHENTICATED, UNAUTHORIZED, assert_error, builder, options, refusal, round_trip, unique};
+use crate::interop::Road;
 use crate::{ms, numbers};
 
 #[test]
@@ -44,6 +45,10 @@ fn on_a_secured_apache_pulsar() {
             .name("liveness".into())
             .spawn_scoped(scope, || beliefs_on_liveness_hold(pulsar))
             .unwrap();
+        for (peer, driver) in [("java", "tokio"), ("go", "smol")] {
+            let thread = thread::Builder::new().name(format!("{peer} over mutual TLS"));
+            thread.spawn_scoped(scope, move || all_crosses_over_mutual_tls(pulsar, peer, driver)).unwrap();
+        }
         for (peer, under, kinds) in [("java", Under::Tokio, &KINDS[..]), ("go", Under::Smol, &KINDS[..1])] {
             let each = move |(kind, batched)| {
                 run(On::Embedded, under, async |lab| cross(&lab, pulsar, peer, kind, batched).await)
@@ -123,6 +128,16 @@ fn succeed(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+fn all_crosses_over_mutual_tls(pulsar: &Secured, peer: &str, driver: &str) {
+    let files = [("ca", "ca.pem"), ("cert", "admin.pem"), ("key", "admin.key")];
+    let options = files.map(|(option, file)| format!(" --tls-{option} {}", pulsar.0.path(file).display())).concat();
+    let road = Road { url: TLS.into(), options, prefix: unique("mutual") };
+    for (writer, reader) in [(peer, driver), (driver, peer)] {
+        road.cross(&[writer], &[reader], false);
+        road.cross_typed(writer, reader);
+    }
+}
+
 fn beliefs_on_liveness_hold(pulsar: &Secured) {
     let script = r#"encode() { base64 -w0 | tr +/ -_ | tr -d =; }
         body=$(printf '{"alg":"HS256"}' | encode).$(printf '{"sub":"admin","exp":%d}' $(($(date +%s) + 8)) | encode)
@@ -186,7 +201,8 @@ async fn admin_calls_show_credentials(lab: &Lab, pulsar: &Secured) {
     assert_eq!(create(Box::new(pulsar.admin_token())).await.unwrap(), 2);
     assert_eq!(create(Box::new(Credentials::basic("admin", "sesame"))).await.unwrap(), 2);
     assert_eq!(create(Box::new(ClientCertificate::new(pulsar.0.identity("admin")))).await.unwrap(), 2);
-    assert_error(&create(Box::new(Token::text("forged"))).await.unwrap_err(), ErrorKind::Http(401), "HTTP 401: ");
+    let forger = pulsar.client(lab, TLS).authentication(Token::text("forged")).build().unwrap();
+    assert_error(&forger.admin(HTTPS).unwrap().tenants().await.unwrap_err(), ErrorKind::Http(401), "JWT");
     let nobody = pulsar.client(lab, TLS).authentication(Token::file(pulsar.0.path("nobody.jwt"))).build().unwrap();
     let refusal = nobody.admin(HTTPS).unwrap().retention(admin::Scope::Namespace("public/default")).await.unwrap_err();
     assert_error(&refusal, ErrorKind::Http(403), "Unauthorized");

@@ -8,7 +8,7 @@ mod athenz;
 mod encryption;
 mod lookup;
 mod oauth2;
-mod pki;
+pub(crate) mod pki;
 mod secrets;
 mod servers;
 mod tls;

@@ -9,10 +9,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ECDSA_P256_SHA256, date_time_ymd,
 };
 
-pub(super) struct Pki(tempfile::TempDir);
+pub(crate) struct Pki(tempfile::TempDir);
 
 impl Pki {
-    pub(super) fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
@@ -53,7 +53,7 @@ impl Pki {
     }
 
     /// Writes `NAME.key` and `NAME.pub`, for `rsa` or an OpenSSL curve.
-    pub(super) fn key_pair(&self, name: &str, kind: &str) {
+    pub(crate) fn key_pair(&self, name: &str, kind: &str) {
         match kind {
             "rsa" => {
                 self.write("rsa.pkcs8", self.rsa_key());
@@ -76,7 +76,7 @@ impl Pki {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
@@ -85,7 +85,7 @@ impl Pki {
     }
 
     /// Replaces the file in one step.
-    pub(super) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         let draft = self.path(&format!("{name}.draft"));
         std::fs::write(&draft, contents).unwrap();
         std::fs::rename(draft, self.path(name)).unwrap();
