@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use geminga_core::schema::Schema;
+use geminga_core::schema::{Draft, Schema};
 
 use super::typed_handle;
 use crate::{Client, Error, ErrorKind, NotAccepted, Outgoing, Producer, Receipt, SchemaInfo, SendError, Sent};
@@ -48,8 +48,14 @@ impl<T: 'static> TypedProducer<T> {
 
     /// Waits only for room, and gives the receipt. It is [`Producer::enqueue`] in all else.
     #[inline]
-    pub fn enqueue<'a>(&'a self, value: &'a T) -> impl Future<Output = Result<Receipt, SendError>> {
-        self.enqueue_with(value, Outgoing::default())
+    pub async fn enqueue(&self, value: &T) -> Result<Receipt, SendError> {
+        if self.version.is_some() {
+            return self.enqueue_with(value, Outgoing::default()).await;
+        }
+        let mut buffer = Buffer::take();
+        let mut draft = Draft::new(&mut buffer.0);
+        draft.write(&self.schema, value).map_err(|error| self.unfit(error, &Outgoing::default()))?;
+        self.raw.enqueue(&draft).await
     }
 
     /// As [`enqueue`](Self::enqueue), with all of `metadata` but its payload.
@@ -65,7 +71,13 @@ impl<T: 'static> TypedProducer<T> {
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
     #[inline]
     pub fn try_send(&self, value: &T) -> Result<Receipt, NotAccepted> {
-        self.raw.try_send(&self.encode(value, &Outgoing::default(), &mut Buffer::take().0)?)
+        let mut buffer = Buffer::take();
+        if self.version.is_some() {
+            return self.raw.try_send(&self.encode(value, &Outgoing::default(), &mut buffer.0)?);
+        }
+        let mut draft = Draft::new(&mut buffer.0);
+        draft.write(&self.schema, value)?;
+        self.raw.try_send(&Outgoing::from(&draft))
     }
 
     /// Sends all the values in order, pipelined, and gives each one's outcome.
@@ -83,7 +95,6 @@ impl<T: 'static> TypedProducer<T> {
         outcomes
     }
 
-    #[inline(always)]
     fn encode<'a>(
         &self,
         value: &T,

@@ -50,6 +50,8 @@ func main() {
 		fetch(connect(a.expect(4)), a)
 	case "consume":
 		consume(connect(a.expect(3)), a)
+	case "gallery":
+		gallery{connect(a.expect(1)), a.at[0] + "-"}.run()
 	default:
 		panic("unknown verb " + a.verb)
 	}

@@ -56,6 +56,7 @@ public final class Main {
             case "produce-keyed" -> Producing.produceKeyed(connect(args.expect(3)), args);
             case "fetch" -> Reading.fetch(connect(args.expect(4)), args);
             case "consume" -> Consuming.consume(connect(args.expect(3)), args);
+            case "gallery" -> new Gallery(connect(args.expect(1)), args).run();
             default -> throw new IllegalArgumentException("unknown verb " + args.verb);
         }
     }

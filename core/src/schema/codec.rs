@@ -90,7 +90,7 @@ pub(super) fn null() -> Error {
 }
 
 /// A value as it is being written.
-pub(super) struct Draft<'a> {
+pub struct Draft<'a> {
     pub(super) payload: &'a mut Vec<u8>,
     pub(super) is_null: bool,
     pub(super) key: Key,
@@ -105,6 +105,19 @@ pub(super) enum Key {
 }
 
 impl<'a> Draft<'a> {
+    /// An empty one, in this buffer.
+    #[inline]
+    pub fn new(payload: &'a mut Vec<u8>) -> Self {
+        payload.clear();
+        Self { payload, is_null: false, key: Key::None }
+    }
+
+    /// Encodes the value.
+    #[inline]
+    pub fn write<T>(&mut self, schema: &Schema<T>, value: &T) -> Result<(), Error> {
+        schema.format.encode(value, self)
+    }
+
     #[inline]
     pub(super) fn fill(self, mut message: Outgoing<'a>) -> Result<Outgoing<'a>, Error> {
         message.payload = if self.is_null { Outgoing::null() } else { Outgoing::new(&self.payload[..]) }.payload;
@@ -117,6 +130,21 @@ impl<'a> Draft<'a> {
             (Key::Separated(Some(key)), false) => message.binary_key(key),
             (Key::Separated(None), false) => message.null_key(),
         })
+    }
+}
+
+/// An `Outgoing` is large, so this makes one where it is needed, and nothing is moved.
+impl<'a> From<&'a Draft<'_>> for Outgoing<'a> {
+    #[inline(always)]
+    fn from(draft: &'a Draft<'_>) -> Self {
+        let plain = || if draft.is_null { Self::null() } else { Self::new(&draft.payload[..]) };
+        match &draft.key {
+            Key::None if !draft.is_null => Self::new(&draft.payload[..]),
+            Key::None => Self::null(),
+            Key::Supplied(key) => plain().key(key),
+            Key::Separated(Some(key)) => plain().binary_key(key),
+            Key::Separated(None) => plain().null_key(),
+        }
     }
 }
 

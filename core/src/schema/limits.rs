@@ -12,8 +12,8 @@ pub(super) const FIXED_BYTES: usize = 1 << 20;
 pub(super) const DEPTH: usize = 128;
 /// Types, fields and symbols that one resolution looks at.
 pub(super) const RESOLUTION_WORK: usize = 1 << 20;
-/// Defaults that are filled in, and branches that are tried in vain, for one value.
-pub(super) const ENCODING_WORK: usize = 1 << 20;
+/// The bytes of defaults that are filled in, and of branches that are tried in vain, for one value.
+pub(super) const ENCODING_WORK: usize = 64 << 20;
 /// What comes from the schema and not the datum, such as a name, counts as one more value for each so many bytes.
 pub(super) const BYTES_PER_VALUE: usize = 32;
 /// The bytes that are kept at each end of a long error.

@@ -37,7 +37,9 @@ use std::sync::Arc;
 
 pub use self::calendar::{LocalDate, LocalDateTime, LocalTime};
 pub use self::codec::Codec;
-use self::codec::{Draft, Format, Key, Raw};
+#[doc(hidden)]
+pub use self::codec::Draft;
+use self::codec::{Format, Raw};
 pub use self::decoded::Decoded;
 pub use self::key_value::KeyValueEncoding;
 pub(crate) use self::readings::Readings;
@@ -89,9 +91,8 @@ impl<T: 'static> Schema<T> {
         metadata: Outgoing<'a>,
         buffer: &'a mut Vec<u8>,
     ) -> Result<Outgoing<'a>, Error> {
-        buffer.clear();
-        let mut draft = Draft { payload: buffer, is_null: false, key: Key::None };
-        self.format.encode(value, &mut draft)?;
+        let mut draft = Draft::new(buffer);
+        draft.write(self, value)?;
         draft.fill(metadata)
     }
 

@@ -137,6 +137,8 @@ fn a_value_that_does_not_fit_is_refused_with_its_place() {
     for wrong in ["1.25", "100.0", "", ".", "1e1", "1.-1"] {
         refused(inner(json!({"n": 1, "d": wrong})), "is not a decimal of 3 digits with 1 after the point");
     }
+    let careless = json!({"type": "record", "name": "R", "fields": [{"name": "n", "type": "long", "default": "1"}]});
+    refused(avro(&careless).encode(&json!({})), "the default of `n` cannot be used: a string does not fit `long`");
     refused(Schema::<u64>::avro().unwrap().encode(&u64::MAX), "does not fit a long");
 }
 
@@ -320,4 +322,10 @@ fn a_type_without_a_shape_of_its_own_needs_a_schema_and_then_works() {
     let tagged = vec![Tagged::Circle(Circle { radius: 2.0 }), Tagged::Long(3)];
     let value = Flat { loose: vec![Loose::Number(1), Loose::Text("a".into())], circle: Circle { radius: 1.0 }, tagged };
     survives(Schema::avro_with(flat.to_string()), &value);
+}
+
+#[test]
+fn a_double_survives_json_to_the_last_bit() {
+    let spread = (1..2000u64).map(|step| f64::from_bits(step.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 2));
+    survives(Schema::json(), &spread.collect::<Vec<_>>());
 }

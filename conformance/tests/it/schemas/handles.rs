@@ -303,7 +303,8 @@ async fn a_failed_fetch_fails_only_what_waited_for_it(lab: Lab) {
 
 async fn a_cancelled_batch_loses_nothing(lab: Lab) {
     let (client, topic) = (lab.client(), lab.topic("numbers"));
-    client.typed_producer(topic.as_str(), Schema::int8()).await.unwrap().send_all(&[1, 2, 3]).await;
+    let producer = client.typed_producer(topic.as_str(), Schema::int8()).await.unwrap();
+    smol::spawn(async move { producer.send_all(&[1, 2, 3]).await }).await;
     let (reader, mut out) = (client.typed_reader(topic.as_str(), Schema::int8()).await.unwrap(), Vec::new());
     while out.len() < 3 {
         let endless = async { drop(reader.recv_batch(&mut out, 10, usize::MAX, Duration::MAX).await) };

@@ -3,6 +3,7 @@
 mod avro;
 mod handles;
 mod limits;
+mod peers;
 mod vectors;
 
 use std::fmt::Debug;
@@ -27,6 +28,10 @@ fn avro(definition: &Value) -> Schema<Value> {
 fn record(name: &str, fields: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Value {
     let fields: Vec<_> = fields.into_iter().map(|(name, kind)| json!({"name": name.into(), "type": kind})).collect();
     json!({"type": "record", "name": name, "fields": fields})
+}
+
+fn unhex(hex: &str) -> Vec<u8> {
+    hex.as_bytes().chunks(2).map(|pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap()).collect()
 }
 
 #[track_caller]

@@ -20,10 +20,7 @@ pub(super) struct Vector {
 }
 
 pub(super) fn all() -> Vec<Vector> {
-    let unhex = |hex: &Value| -> Vec<u8> {
-        let digits = hex.as_str().unwrap_or_default().as_bytes().chunks(2);
-        digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap()).collect()
-    };
+    let unhex = |hex: &Value| super::unhex(hex.as_str().unwrap_or_default());
     let kinds = "BYTES STRING JSON PROTOBUF AVRO BOOLEAN INT8 INT16 INT32 INT64 FLOAT DOUBLE DATE TIME TIMESTAMP KEY_VALUE \
         INSTANT LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE";
     let sample = |sample: &Value| {

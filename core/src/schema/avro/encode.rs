@@ -32,7 +32,7 @@ pub(super) struct Writer<'a> {
     pub(super) out: &'a mut Vec<u8>,
     text: Text,
     pub(super) depth: usize,
-    /// How much was done that the value itself does not account for: defaults, and branches that were tried in vain.
+    /// In bytes, how much was done that the value itself does not account for: defaults, and branches that were tried in vain.
     extra: usize,
     /// Whether the union that is being written has a further branch to try.
     more: bool,
@@ -68,7 +68,7 @@ impl<'a> Writer<'a> {
                 Err(fault) if fault.cause() != Cause::Final => first = first.or(Some(fault)),
                 result => break result,
             }
-            self.spend(self.out.len() - start)?;
+            self.spend(self.out.len() - start + STEP)?;
             self.out.truncate(start);
             (self.depth, attempt) = (depth, attempt + 1);
         };
@@ -85,22 +85,23 @@ impl<'a> Writer<'a> {
     pub(super) fn fill(&mut self, field: &Field) -> Result<(), Fault> {
         let (text, start) = (std::mem::replace(&mut self.text, Text::Default), self.out.len());
         let written = match &field.default {
-            Some(default) => self.write(field.node, default).map_err(|fault| fault.within(&field.name)),
+            Some(default) => self.write(field.node, default).map_err(|fault| match text {
+                Text::Default => fault.within(&field.name),
+                _ => Fault::of(fault.cause(), format_args!("the default of `{}` cannot be used: {fault}", field.name)),
+            }),
             None => self
                 .write(field.node, &())
                 .map_err(|_| Fault::new(format_args!("the field `{}` is missing", field.name))),
         };
         self.text = text;
         written?;
-        // A null is worth no more than the name that a value would have taken.
-        if field.default.as_ref().is_none_or(serde_json::Value::is_null) && text != Text::Default {
-            return Ok(());
-        }
-        self.spend(self.out.len() - start)
+        // A value can leave out a great many nulls, and they cost little.
+        let is_null = field.default.as_ref().is_none_or(serde_json::Value::is_null) && text != Text::Default;
+        self.spend(self.out.len() - start + if is_null { 1 } else { STEP })
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.extra += 1 + bytes / limits::BYTES_PER_VALUE;
+        self.extra += bytes;
         if self.extra > limits::ENCODING_WORK {
             return Err(Fault::of(
                 Cause::Final,
@@ -453,3 +454,6 @@ impl<'w, 'a> ser::Serializer for Slot<'w, 'a> {
         self.variant(variant)?.structure(Some(variant), Some(len))
     }
 }
+
+/// What a default or a vain try costs, beyond its bytes.
+const STEP: usize = 128;

@@ -1,15 +1,15 @@
 //! An Avro schema, from its JSON text.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value};
 
 use super::logical::Logical;
 use crate::Error;
 use crate::schema::{invalid, limits};
 
-/// Types refer to each other by their place, so one can contain itself.
+/// Types refer to each other by their place, so one can contain itself. Names are not hashed, as a peer chooses them.
 pub(super) struct Definition {
     pub(super) nodes: Vec<Node>,
     pub(super) root: Id,
@@ -37,7 +37,7 @@ pub(super) enum Node {
 pub(super) struct Record {
     pub(super) name: Name,
     pub(super) fields: Vec<Field>,
-    pub(super) places: FxHashMap<Arc<str>, usize>,
+    pub(super) places: BTreeMap<Arc<str>, usize>,
 }
 
 pub(super) struct Field {
@@ -51,16 +51,15 @@ pub(super) struct Field {
 pub(super) struct Enum {
     pub(super) name: Name,
     pub(super) symbols: Vec<Arc<str>>,
-    pub(super) places: FxHashMap<Arc<str>, usize>,
+    pub(super) places: BTreeMap<Arc<str>, usize>,
     pub(super) default: Option<usize>,
 }
 
-#[derive(Clone)]
 pub(super) struct Name {
     pub(super) full: Arc<str>,
     pub(super) short: Arc<str>,
     /// Without their namespaces.
-    pub(super) aliases: FxHashSet<String>,
+    pub(super) aliases: BTreeSet<String>,
 }
 
 impl Definition {
@@ -108,7 +107,7 @@ impl Node {
 #[derive(Default)]
 struct Parser {
     nodes: Vec<Node>,
-    named: FxHashMap<Arc<str>, Id>,
+    named: BTreeMap<Arc<str>, Id>,
 }
 
 type Object = Map<String, Value>;
@@ -150,7 +149,7 @@ impl Parser {
             return Err(format!("a union has more than the limit of {} branches", limits::BRANCHES));
         }
         let ids = branches.iter().map(|branch| self.node(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
-        let mut seen = FxHashSet::default();
+        let mut seen = BTreeSet::new();
         for node in ids.iter().map(|&id| &self.nodes[id]) {
             let name = node.name().map(|name| &*name.full);
             if matches!(node, Node::Union(_)) {
@@ -174,8 +173,8 @@ impl Parser {
         let aliases = names(object, "aliases")?.into_iter().map(unqualified).collect();
         let name = Name { full: full.clone(), short: short.into(), aliases };
         // A record's fields can refer to it, so it has its place and name before they are read.
-        let stub = Name { aliases: FxHashSet::default(), full: full.clone(), short: name.short.clone() };
-        let id = self.add(Node::Record(Record { name: stub, fields: Vec::new(), places: FxHashMap::default() }))?;
+        let stub = Name { aliases: BTreeSet::new(), full: full.clone(), short: name.short.clone() };
+        let id = self.add(Node::Record(Record { name: stub, fields: Vec::new(), places: BTreeMap::new() }))?;
         if self.named.insert(full.clone(), id).is_some() {
             return Err(format!("`{full}` is defined twice"));
         }
@@ -242,8 +241,8 @@ fn names<'a>(object: &'a Object, key: &str) -> Result<Vec<&'a str>, String> {
     }
 }
 
-fn places<'a>(owner: &str, names: impl Iterator<Item = &'a Arc<str>>) -> Result<FxHashMap<Arc<str>, usize>, String> {
-    let mut places = FxHashMap::default();
+fn places<'a>(owner: &str, names: impl Iterator<Item = &'a Arc<str>>) -> Result<BTreeMap<Arc<str>, usize>, String> {
+    let mut places = BTreeMap::new();
     for (place, name) in names.enumerate() {
         if places.insert(name.clone(), place).is_some() {
             return Err(format!("`{owner}` has `{name}` twice"));

@@ -96,7 +96,9 @@ impl Plan {
             if planner.work > limits::RESOLUTION_WORK {
                 return Err(invalid("the writer's and the reader's schemas are over the limit of what is resolved"));
             }
-            steps.push(planner.plan(pair));
+            let step = planner.plan(pair);
+            planner.work += if let Action::Fail(why) = &step.action { why.len() / 64 } else { 0 };
+            steps.push(step);
         }
         Ok(Self(steps))
     }

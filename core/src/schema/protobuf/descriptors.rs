@@ -1,5 +1,6 @@
 //! A set of descriptors, checked against the limits before anything is built from it.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use prost::Message as _;
@@ -9,7 +10,6 @@ use prost_reflect::prost_types::{
     FileDescriptorSet, MessageOptions,
 };
 use prost_reflect::{DescriptorPool, FileDescriptor, MessageDescriptor};
-use rustc_hash::FxHashSet;
 
 use crate::Error;
 use crate::schema::{invalid, limits};
@@ -22,7 +22,7 @@ impl Files {
         limits::check_size(bytes)?;
         let mut files = FileDescriptorSet::decode(bytes).map_err(malformed)?.file;
         // The C++ client can list a file twice.
-        let mut seen = FxHashSet::default();
+        let mut seen = BTreeSet::new();
         files.retain(|file| seen.insert(file.name().to_owned()));
         for file in &mut files {
             file.source_code_info = None;
@@ -44,7 +44,7 @@ impl Files {
 
     /// A set of the file and all that it imports.
     pub(super) fn encode_for(mut self, root: &FileDescriptor) -> Vec<u8> {
-        let (mut wanted, mut left) = (FxHashSet::default(), vec![root.clone()]);
+        let (mut wanted, mut left) = (BTreeSet::new(), vec![root.clone()]);
         while let Some(file) = left.pop() {
             if wanted.insert(file.name().to_owned()) {
                 left.extend(file.dependencies());
