@@ -40,7 +40,7 @@ impl Outlet {
         if !state.is_clear(id, waker) {
             return None;
         }
-        if let Some(ticket) = state.core.send_quietly(id, message) {
+        if let Some(ticket) = state.core.send_quietly(&**driver, id, message) {
             return Some(Receipt::new(&mut state, ticket, message));
         }
         let ticket = state.core.producer(id).ok().and_then(|mut producer| producer.send(&**driver, message).ok());

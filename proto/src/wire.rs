@@ -51,6 +51,10 @@ impl<'a> Reader<'a> {
             [a, b, c @ ..0x80, ref rest @ ..] => {
                 (u64::from(a & 0x7f) | u64::from(b & 0x7f) << 7 | u64::from(c) << 14, rest)
             }
+            [a, b, c, d @ ..0x80, ref rest @ ..] => {
+                let low = u64::from(a & 0x7f) | u64::from(b & 0x7f) << 7 | u64::from(c & 0x7f) << 14;
+                (low | u64::from(d) << 21, rest)
+            }
             _ => match self.rest.first_chunk().and_then(|word| from_varint_word(u64::from_le_bytes(*word))) {
                 Some((value, len)) => (value, &self.rest[len..]),
                 None => long_varint(self.rest)?,
@@ -58,6 +62,22 @@ impl<'a> Reader<'a> {
         };
         self.rest = rest;
         Ok(value)
+    }
+
+    /// Reads the next field if it is a varint with this number, which is below 16. Otherwise it reads nothing.
+    #[inline(always)]
+    pub(crate) fn uint_if(&mut self, number: u8) -> Option<u64> {
+        let mut after = Self::new(self.rest.strip_prefix(&[number << 3])?);
+        after.varint().ok().inspect(|_| *self = after)
+    }
+
+    /// As [`uint_if`](Self::uint_if), for a field of under 128 bytes.
+    #[inline(always)]
+    pub(crate) fn bytes_if(&mut self, number: u8) -> Option<&'a [u8]> {
+        let [tag, len @ ..0x80, ref rest @ ..] = *self.rest else { return None };
+        let (bytes, rest) = rest.split_at_checked(len.into()).filter(|_| tag == number << 3 | 2)?;
+        self.rest = rest;
+        Some(bytes)
     }
 
     /// The next field's number and value, or `None` at the end.
@@ -167,9 +187,14 @@ pub(crate) trait Sink {
     fn raw(&mut self, bytes: &[u8]);
 
     #[inline(always)]
-    fn uint(&mut self, number: u32, value: u64) {
-        self.varint(u64::from(number) << 3);
+    fn tagged(&mut self, tag: u64, value: u64) {
+        self.varint(tag);
         self.varint(value);
+    }
+
+    #[inline(always)]
+    fn uint(&mut self, number: u32, value: u64) {
+        self.tagged(u64::from(number) << 3, value);
     }
 
     /// Negative values of either width are sign-extended to ten bytes.
@@ -202,8 +227,7 @@ pub(crate) trait Sink {
     /// Opens a field whose `len` bytes follow.
     #[inline(always)]
     fn open(&mut self, number: u32, len: usize) {
-        self.varint(u64::from(number) << 3 | 2);
-        self.varint(len as u64);
+        self.tagged(u64::from(number) << 3 | 2, len as u64);
     }
 
     #[inline(always)]
@@ -233,10 +257,6 @@ pub(crate) trait Sink {
 impl Sink for Vec<u8> {
     #[inline(always)]
     fn varint(&mut self, mut value: u64) {
-        if (0x80..1 << 56).contains(&value) {
-            let (word, len) = varint_word(value);
-            return append_first(&word.to_le_bytes(), len, self);
-        }
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
             value >>= 7;
@@ -247,6 +267,19 @@ impl Sink for Vec<u8> {
     #[inline(always)]
     fn raw(&mut self, bytes: &[u8]) {
         self.extend_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn tagged(&mut self, tag: u64, value: u64) {
+        if tag | value < 0x80 {
+            self.extend_from_slice(&[tag as u8, value as u8]);
+        } else if tag < 0x80 && value < 1 << 49 {
+            let (word, len) = varint_word(value);
+            append_first(&(word << 8 | tag).to_le_bytes(), 1 + len, self);
+        } else {
+            self.varint(tag);
+            self.varint(value);
+        }
     }
 }
 
@@ -372,8 +405,7 @@ pub(crate) fn write_envelope(kind: i32, body_len: usize, trailing_len: usize, ou
         count.open(number, body_len);
     }
     out.reserve(8 + count.0);
-    out.extend_from_slice(&((4 + count.0 + trailing_len) as u32).to_be_bytes());
-    out.extend_from_slice(&(count.0 as u32).to_be_bytes());
+    out.extend_from_slice(&(((4 + count.0 + trailing_len) as u64) << 32 | count.0 as u64).to_be_bytes());
     out.int(1, kind);
     if let Some(number) = number {
         out.open(number, body_len);

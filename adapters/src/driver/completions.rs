@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use geminga_core::{BatchId, Settled};
+use geminga_core::{BatchId, Settled, Ticket};
 use rustc_hash::FxHashMap;
 
 use crate::slot::Slot;
@@ -22,10 +22,10 @@ pub(super) struct Completions {
 
 impl Completions {
     #[inline(always)]
-    pub(super) fn of(&mut self, batch: BatchId) -> Completion {
+    pub(super) fn of(&mut self, ticket: Ticket) -> Completion {
         match &self.latest {
-            Some((own, completion)) if *own == batch => completion.clone(),
-            _ => self.switch_to(batch),
+            Some((own, completion)) if *own == ticket.batch() => completion.clone(),
+            _ => self.switch_to(ticket),
         }
     }
 
@@ -41,9 +41,12 @@ impl Completions {
         }
     }
 
-    fn switch_to(&mut self, batch: BatchId) -> Completion {
-        let completion = self.earlier.remove(&batch).unwrap_or_else(|| self.fresh());
-        self.earlier.extend(self.latest.replace((batch, completion.clone())));
+    fn switch_to(&mut self, ticket: Ticket) -> Completion {
+        let known = if ticket.index() == 0 { None } else { self.earlier.remove(&ticket.batch()) };
+        let completion = known.unwrap_or_else(|| self.fresh());
+        if let Some((batch, earlier)) = self.latest.replace((ticket.batch(), completion.clone())) {
+            self.earlier.insert(batch, earlier);
+        }
         completion
     }
 

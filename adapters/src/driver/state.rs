@@ -65,7 +65,7 @@ impl State {
     /// Where the outcome of the ticket's batch will be.
     #[inline(always)]
     pub(crate) fn completion(&mut self, ticket: Ticket) -> Completion {
-        self.completions.of(ticket.batch())
+        self.completions.of(ticket)
     }
 
     pub(crate) fn expect(&mut self, operation: OperationId) -> Outcome {

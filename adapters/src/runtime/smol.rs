@@ -1,10 +1,11 @@
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpStream};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use futures_io::{AsyncRead, AsyncWrite};
 use smol::{Async, Executor};
 
 use super::{BoxFuture, Runtime, Socket, Timer};
@@ -46,7 +47,7 @@ impl Runtime for Smol {
         Box::pin(async move {
             let stream = Async::<TcpStream>::connect(address).await?;
             stream.get_ref().set_nodelay(true)?;
-            Ok(Box::new(stream) as Box<dyn Socket>)
+            Ok(Box::new(Stream { stream, drained: false }) as Box<dyn Socket>)
         })
     }
 }
@@ -63,5 +64,47 @@ impl Timer for Alarm {
             self.timer.set_at(deadline);
         }
         Pin::new(&mut self.timer).poll(cx).map(|_| self.deadline = None)
+    }
+}
+
+/// smol tries a read before it waits. After a read that left room, that system call nearly always finds nothing.
+struct Stream {
+    stream: Async<TcpStream>,
+    drained: bool,
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if self.drained {
+            ready!(self.stream.poll_readable(cx))?;
+        }
+        let count = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.drained = count < buffer.len();
+        Poll::Ready(Ok(count))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices));
+        // What the peer sent before it hung up is read next, and that cannot wait.
+        self.drained &= written.is_ok();
+        Poll::Ready(written)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_close(cx)
     }
 }

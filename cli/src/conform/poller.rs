@@ -61,7 +61,11 @@ impl Poller {
             let id = link.id;
             match link.finish_connecting(self.poll.registry(), client) {
                 Ok(()) => {
-                    let read = if event.is_readable() || event.is_read_closed() { link.read(client) } else { Ok(()) };
+                    let read = if event.is_readable() || event.is_read_closed() {
+                        link.read(client, event.is_read_closed())
+                    } else {
+                        Ok(())
+                    };
                     end_unless_blocked(client, id, read);
                     let written = link.write(client);
                     end_unless_blocked(client, id, written);
@@ -106,11 +110,19 @@ impl Link {
         Err(ErrorKind::WouldBlock.into())
     }
 
-    fn read(&mut self, client: &mut Client) -> io::Result<()> {
+    fn read(&mut self, client: &mut Client, to_the_end: bool) -> io::Result<()> {
         loop {
-            match self.socket.read(self.inbound.buffer()) {
+            let buffer = self.inbound.buffer();
+            let room = buffer.len();
+            match self.socket.read(buffer) {
                 Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer closed the connection")),
-                Ok(count) => client.handle_input(&clock, self.inbound.filled(count)),
+                Ok(count) => {
+                    client.handle_input(&clock, self.inbound.filled(count));
+                    // On Linux, a read that leaves room has emptied the socket, and more input is a new event.
+                    if count < room && !to_the_end && cfg!(target_os = "linux") {
+                        return Ok(());
+                    }
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }

@@ -34,7 +34,7 @@ impl<'a> ProducerRef<'a> {
         message: &Outgoing<'_>,
         routed: Option<u32>,
     ) -> Result<Ticket, NotAccepted> {
-        if let Some(ticket) = self.client.send_quietly(self.id, message) {
+        if let Some(ticket) = self.client.send_quietly(clock, self.id, message) {
             return Ok(ticket);
         }
         self.run(clock, |cx, producer| producer.send(cx, message, routed))

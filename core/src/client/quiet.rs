@@ -4,13 +4,14 @@
 use geminga_proto::MessageId;
 
 use super::Client;
-use crate::{ConsumerId, Message, Outgoing, ProducerId, Ticket};
+use crate::context::Cx;
+use crate::{Clock, ConsumerId, Message, Outgoing, ProducerId, Ticket};
 
 #[doc(hidden)]
 impl Client {
     #[inline(always)]
-    pub fn send_quietly(&mut self, id: ProducerId, message: &Outgoing<'_>) -> Option<Ticket> {
-        self.parts.producers.get_mut(&id)?.send_quietly(message)
+    pub fn send_quietly(&mut self, clock: &impl Clock, id: ProducerId, message: &Outgoing<'_>) -> Option<Ticket> {
+        self.parts.producers.get_mut(&id)?.send_quietly(&mut Cx::new(&mut self.shared, clock), message)
     }
 
     #[inline(always)]

@@ -140,10 +140,11 @@ impl Producer {
         })
     }
 
-    /// [`send`](Self::send) where that needs no clock and sets nothing off: the message joins an open batch that has
-    /// room. A result that is passed up through several enums is copied at each, which costs more than the work itself.
+    /// [`send`](Self::send) where that sets nothing off: the message joins an open batch that has room, or, without
+    /// batching, a queue that waits for its turn. A result that is passed up through several enums is copied at each,
+    /// which costs more than the work itself.
     #[inline(always)]
-    pub(crate) fn send_quietly(&mut self, message: &Outgoing<'_>) -> Option<Ticket> {
+    pub(crate) fn send_quietly(&mut self, cx: &mut Cx<'_>, message: &Outgoing<'_>) -> Option<Ticket> {
         let options = &self.common.options;
         let plain = message.envelope.is_none() && message.sequence_id.is_none() && message.partition.is_none();
         if !matches!(self.phase, Phase::Open)
@@ -159,7 +160,12 @@ impl Producer {
             (_, Some(key)) => options.key_hash.partition(key, self.routable),
             (_, None) => self.turn,
         };
-        self.partitions.get_mut(slot as usize)?.as_mut()?.append(&mut self.common, message)
+        let partition = self.partitions.get_mut(slot as usize)?.as_mut()?;
+        if self.common.batch_bytes > 0 {
+            return partition.append(&mut self.common, message);
+        }
+        let takes_turns = self.partitioned && message.key.is_none() && matches!(options.routing, Routing::RoundRobin);
+        if takes_turns { None } else { partition.append_alone(cx, &mut self.common, message) }
     }
 
     /// `routed` is the custom router's answer, if the caller has already asked it.
@@ -194,8 +200,9 @@ impl Producer {
 
     #[inline]
     pub(crate) fn receipt(&mut self, cx: &mut Cx<'_>, slot: u32, receipt: &ReceiptHead) {
-        let (partition, common) = self.partition(slot);
-        partition.receipt(cx, common, receipt);
+        if let Some(Some(partition)) = self.partitions.get_mut(slot as usize) {
+            partition.receipt(cx, &mut self.common, receipt);
+        }
     }
 
     /// Acts on the receipts that came.
@@ -539,7 +546,7 @@ impl Producer {
 }
 
 impl Common {
-    #[inline]
+    #[inline(always)]
     fn emit(&self, cx: &mut Cx<'_>, event: Event) {
         match self.owner {
             Some(owner) => cx.signal(owner, Signal::Owned(event)),

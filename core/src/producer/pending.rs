@@ -126,7 +126,7 @@ pub(super) struct PendingQueue {
 }
 
 impl PendingQueue {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, entry: Pending) {
         if entry.has_own_timeout() {
             self.own_deadlines.insert((entry.deadline, self.end()));
@@ -164,6 +164,27 @@ impl PendingQueue {
     #[inline]
     pub(super) fn is_settled(&self) -> bool {
         self.oldest_live == self.end()
+    }
+
+    /// Whether no entry has a timeout of its own.
+    #[inline]
+    pub(super) fn expires_in_order(&self) -> bool {
+        self.own_deadlines.is_empty()
+    }
+
+    /// Takes out the oldest entry, if it is a plain one whose one frame is the one with this sequence id.
+    #[inline(always)]
+    pub(super) fn pop_answered(&mut self, sequence_id: u64) -> Option<Pending> {
+        // What follows it must be live, or there would be more to trim.
+        let has_live_next = self.entries.get(1).is_some_and(|next| !next.settled);
+        let entry = self.entries.pop_front_if(|entry| {
+            let plain = matches!(entry.stage, Stage::Plain) && entry.body.envelope.is_none();
+            has_live_next && plain && entry.first == sequence_id && entry.awaits_answer() && !entry.settled
+        })?;
+        self.front += 1;
+        (self.oldest_live, self.in_flight) = (self.front, self.in_flight - 1);
+        self.unpacked = self.unpacked.max(self.front);
+        Some(entry)
     }
 
     /// The oldest entry with an answer due that `matches`.

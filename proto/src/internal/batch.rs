@@ -116,14 +116,9 @@ impl<'a> Member<'a> {
 /// The size and any sequence id of the usual member, which has nothing else.
 #[inline(always)]
 fn read_bare(metadata: &[u8]) -> Option<(usize, Option<u64>)> {
-    let mut reader = Reader::new(metadata.strip_prefix(&[3 << 3])?);
-    let size = i32::try_from(reader.varint().ok()?).ok()? as usize;
-    if reader.rest().is_empty() {
-        return Some((size, None));
-    }
-    let mut reader = Reader::new(reader.rest().strip_prefix(&[8 << 3])?);
-    let sequence_id = reader.varint().ok()?;
-    reader.rest().is_empty().then_some((size, Some(sequence_id)))
+    let mut reader = Reader::new(metadata);
+    let (size, sequence_id) = (i32::try_from(reader.uint_if(3)?).ok()?, reader.uint_if(8));
+    reader.rest().is_empty().then_some((size as usize, sequence_id))
 }
 
 struct Header<'a, 'b> {

@@ -68,7 +68,7 @@ impl SendHead {
 }
 
 impl Encode for SendHead {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, sink: &mut impl Sink) {
         sink.uint(1, self.producer_id);
         sink.uint(2, self.sequence_id);
@@ -100,8 +100,13 @@ impl ReceiptHead {
     #[inline(always)]
     fn decode(body: &[u8]) -> Result<Self, DecodeError> {
         let mut head = Self::default();
-        let (mut producer_id, mut sequence_id) = (None, None);
         let mut reader = Reader::new(body);
+        // Fields in their usual order need no loop.
+        let (mut producer_id, mut sequence_id) = (reader.uint_if(1), reader.uint_if(2));
+        if let Some(id) = reader.bytes_if(3) {
+            head.position = Some(EntryId::decode(id)?.position);
+        }
+        head.highest_sequence_id = reader.uint_if(4).map(|id| id as i64);
         while let Some((number, value)) = reader.field()? {
             match number {
                 1 => producer_id = Some(value.uint()?),
@@ -152,8 +157,12 @@ impl MessageHead {
     #[inline(always)]
     fn decode(body: &[u8]) -> Result<Self, DecodeError> {
         let mut head = Self::default();
-        let (mut consumer_id, mut position) = (None, None);
         let mut reader = Reader::new(body);
+        let (mut consumer_id, mut position) = (reader.uint_if(1), None);
+        if let Some(id) = reader.bytes_if(2) {
+            let id = EntryId::decode(id)?;
+            (position, head.partition) = (Some(id.position), id.partition);
+        }
         while let Some((number, value)) = reader.field()? {
             match (number, value) {
                 (1, _) => consumer_id = Some(value.uint()?),
@@ -285,7 +294,7 @@ pub fn write_flow(consumer_id: u64, permits: u32, out: &mut Vec<u8>) {
     out.uint(2, permits.into());
 }
 
-#[inline]
+#[inline(always)]
 fn write_command(kind: i32, body: &impl Encode, trailing_len: usize, out: &mut Vec<u8>) {
     write_envelope(kind, body.wire_len(), trailing_len, out);
     body.encode(out);
@@ -300,8 +309,9 @@ struct EntryId {
 impl EntryId {
     #[inline(always)]
     fn decode(message: &[u8]) -> Result<Self, DecodeError> {
-        let (mut ledger, mut entry, mut partition) = (None, None, None);
         let mut reader = Reader::new(message);
+        let (mut ledger, mut entry) = (reader.uint_if(1).map(|id| id as i64), reader.uint_if(2).map(|id| id as i64));
+        let mut partition = None;
         while let Some((number, value)) = reader.field()? {
             match number {
                 1 => ledger = Some(value.int64()?),

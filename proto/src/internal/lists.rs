@@ -45,6 +45,7 @@ impl<'a> Properties<'a> {
     #[inline]
     pub(crate) fn encode(&self, number: u32, sink: &mut impl Sink) {
         match self.0 {
+            List::Slice([]) => {}
             List::Slice(pairs) => pairs.iter().for_each(|(key, value)| sink.message(number, &Pair(key, value))),
             List::Encoded(..) => self.0.encoded().for_each(|pair| sink.bytes(number, pair)),
         }

@@ -115,18 +115,18 @@ impl<'a> Metadata<'a> {
     /// it is read: no codec, cipher, chunk, marker, schema or delay. It costs a fraction of parsing.
     #[inline(always)]
     pub fn skim(message: &[u8]) -> Option<Option<i32>> {
-        let (mut reader, mut required, mut num_messages) = (Reader::new(message), 0, None);
+        let (mut reader, mut num_messages) = (Reader::new(message), None);
+        reader.bytes_if(1).filter(|name| name.is_ascii()).and(reader.uint_if(2)).and(reader.uint_if(3))?;
         while let Some((number, value)) = reader.field().ok()? {
             match (number, value) {
                 (4, Value::Bytes(pair)) => Properties::check(pair).ok()?,
-                (1 | 6, Value::Bytes(text)) if text.is_ascii() => required |= 1 << number,
-                (2 | 3 | 9 | 12 | 17 | 24, Value::Varint(_)) => required |= 1 << number,
-                (8, Value::Varint(0)) => {}
+                (6, Value::Bytes(key)) if key.is_ascii() => {}
+                (9 | 12 | 17 | 24, Value::Varint(_)) | (8, Value::Varint(0)) => {}
                 (11, Value::Varint(count)) => num_messages = Some(count as i32),
                 _ => return None,
             }
         }
-        (required & 0b1110 == 0b1110).then_some(num_messages)
+        Some(num_messages)
     }
 
     /// How many bytes [`write`](Self::write) appends.

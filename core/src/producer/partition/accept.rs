@@ -12,7 +12,7 @@ use crate::producer::Common;
 use crate::producer::batcher::{Place, Terms};
 use crate::producer::body::Body;
 use crate::producer::pack::too_large;
-use crate::producer::pending::{ENTRY_OVERHEAD, Pending};
+use crate::producer::pending::{ENTRY_OVERHEAD, Pending, Stage};
 use crate::time::{Time, millis};
 use crate::{BatchId, Chunking, Error, ErrorKind, KeyBatching, NotAccepted, Outgoing, Ticket};
 
@@ -91,6 +91,37 @@ impl Partition {
         common.pending += 1;
         self.next_sequence += 1;
         Some(Ticket { batch, index })
+    }
+
+    /// As [`append`](Self::append) without batching, behind an entry that has armed the timer and asked for a turn.
+    #[inline]
+    pub(in crate::producer) fn append_alone(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        message: &Outgoing<'_>,
+    ) -> Option<Ticket> {
+        let (sequence_id, timeout) = (self.next_sequence, common.options.send_timeout);
+        let waits =
+            self.scheduled.is_some() && self.attachment.binding().is_some_and(|it| Some(it.link) == self.scheduled);
+        let timed = timeout.is_none() || (self.expiry_timer.is_armed() && self.queue.expires_in_order());
+        let pinned = common.options.first_sequence_id.is_some();
+        if !waits || !timed || pinned || self.queue.unpacked != self.queue.end() || sequence_id > MAX_SEQUENCE_ID {
+            return None;
+        }
+        let len = member_len(&message.fields(), sequence_id, message.payload().map_or(0, <[u8]>::len));
+        if !self.goes_as_it_is(common, len) || !cx.send_budget.has_spare(len + ENTRY_OVERHEAD) {
+            return None;
+        }
+        cx.send_budget.charge(len + ENTRY_OVERHEAD);
+        let terms = Terms { deadline: timeout.map_or(Time::NEVER, |timeout| cx.now() + timeout), ..Terms::default() };
+        let (batch, body) = (BatchId(cx.serial()), Body::single(message, sequence_id));
+        let entry = Pending::new(batch, body, sequence_id..=sequence_id, &terms, len + ENTRY_OVERHEAD);
+        self.queue.push(Pending { stage: Stage::Plain, ..entry });
+        self.queue.unpacked += 1;
+        common.pending += 1;
+        self.next_sequence += 1;
+        Some(Ticket { batch, index: 0 })
     }
 
     #[inline]

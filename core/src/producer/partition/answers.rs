@@ -9,7 +9,7 @@ use geminga_proto::{ErrorCode, MessageId};
 use super::Partition;
 use crate::context::Cx;
 use crate::producer::Common;
-use crate::producer::pending::{ENTRY_OVERHEAD, Stage};
+use crate::producer::pending::{ENTRY_OVERHEAD, Pending, Stage};
 use crate::producer::receipt::Failure;
 use crate::{Error, ErrorKind, Event, Sent, Settled};
 
@@ -20,8 +20,13 @@ impl Partition {
         if self.attachment.binding().is_none_or(|binding| binding.wire.0 != receipt.producer_id) {
             return;
         }
-        let Some(serial) = self.queue.awaiting(|entry| entry.first == receipt.sequence_id) else { return };
         let position = receipt.position.filter(|position| position.ledger >= 0 || position.entry >= 0);
+        if let Some(position) = position.filter(|_| self.persistent)
+            && let Some(entry) = self.queue.pop_answered(receipt.sequence_id)
+        {
+            return self.stored_in_turn(cx, common, entry, position);
+        }
+        let Some(serial) = self.queue.awaiting(|entry| entry.first == receipt.sequence_id) else { return };
         if position.is_some() && self.queue.oldest_live < serial {
             self.overtaken(cx, common, serial);
         }
@@ -59,6 +64,20 @@ impl Partition {
         self.settle(cx, common, serial, outcome);
         // The next receipt of this run then finds its entry at the front.
         self.trim(cx);
+    }
+
+    /// The usual case of a receipt.
+    #[inline(always)]
+    fn stored_in_turn(&mut self, cx: &mut Cx<'_>, common: &mut Common, entry: Pending, position: Position) {
+        self.attachment.proved();
+        (self.answered, cx.room_made) = (true, true);
+        self.last_stored = self.last_stored.max(Some(entry.last));
+        let (batch, count) = (entry.id, entry.body.count);
+        common.pending -= count as usize;
+        cx.send_budget.release(entry.charge);
+        cx.spares.keep(entry.body.members);
+        let outcome = Ok(Sent::Stored(MessageId::new(position.ledger, position.entry).with_partition(self.index)));
+        common.emit(cx, Event::Settled(Settled { producer: common.id, batch, count, outcome }));
     }
 
     /// A later entry is stored. Sending the earlier ones again would reorder them, or have them dropped as duplicates.

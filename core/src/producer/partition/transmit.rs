@@ -26,19 +26,22 @@ impl Partition {
     pub(super) fn pack(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
         while self.known && self.queue.unpacked < self.queue.end() {
             let serial = self.queue.unpacked;
-            let Some(entry) = self.queue.get_mut(serial) else { return };
+            let Some(entry) = self.queue.get(serial) else { return };
             if !entry.settled && matches!(entry.stage, Stage::Raw) {
-                if common.weight == 1
-                    && entry.body.envelope.is_none()
-                    && entry.body.len() <= common.chunk_size.min(self.max_message_size / 2)
-                {
-                    entry.stage = Stage::Plain;
+                if entry.body.envelope.is_none() && self.goes_as_it_is(common, entry.body.len()) {
+                    self.queue.get_mut(serial).into_iter().for_each(|entry| entry.stage = Stage::Plain);
                 } else if !self.pack_one(cx, common, serial, cx.options.offload) {
                     return;
                 }
             }
             self.queue.unpacked += 1;
         }
+    }
+
+    /// Whether an entry of this size needs no codec, cipher or chunks, and surely fits a frame.
+    #[inline]
+    pub(super) fn goes_as_it_is(&self, common: &Common, len: usize) -> bool {
+        common.weight == 1 && len <= common.chunk_size.min(self.max_message_size / 2)
     }
 
     /// Gives `false` if the entry must wait for a key.
