@@ -134,6 +134,15 @@ mod tests {
     }
 
     #[test]
+    fn every_kind_of_ack_counts_toward_the_group() {
+        let mut group = AckGroup::default();
+        group.whole.extend([at(1), at(2)]);
+        group.partial.extend([at(3), at(4), at(5)]);
+        group.strays.extend([Ack::member(at(6), 1, 3), Ack::member(at(7), 0, 3)]);
+        assert_eq!((group.len(), &group.strays[0].set), (7, &vec![5]));
+    }
+
+    #[test]
     fn a_batch_goes_out_as_it_stands_when_the_group_is_sent() {
         let (mut group, mut held) = (AckGroup::default(), HeldEntries::default());
         group.partial.extend([at(1), at(2)]);

@@ -181,3 +181,94 @@ fn remember<T>(latest: &mut VecDeque<T>, item: T) {
 }
 
 const REMEMBERED: usize = 256;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use geminga_proto::internal::metadata::Metadata;
+
+    use super::*;
+
+    const HELD: usize = 10 + size_of::<Stored>();
+
+    fn at(entry: i64) -> Position {
+        Position { ledger: 1, entry }
+    }
+
+    fn second(count: u64) -> Time {
+        Time::default() + Duration::from_secs(count)
+    }
+
+    /// Adds chunk `id` of three at this entry and second, where a message may have `limit` bytes and this one claims 30.
+    fn add_within(all: &mut Reassembler, uuid: &str, id: i32, entry: i64, limit: usize) -> Option<Partial> {
+        let (uuid, chunk_id, num_chunks, total_chunk_size) = (Some(uuid), Some(id), Some(3), Some(30));
+        let chunk = Stored::of(&Metadata { uuid, chunk_id, num_chunks, total_chunk_size, ..Metadata::default() });
+        all.add(at(entry), chunk, 10, None, limit, second(entry as u64))
+    }
+
+    fn add(all: &mut Reassembler, uuid: &str, id: i32, entry: i64) -> Option<Partial> {
+        add_within(all, uuid, id, entry, 1 << 20)
+    }
+
+    fn kind(partial: Option<Partial>) -> Option<ErrorKind> {
+        partial.unwrap().damage.map(|damage| damage.error.kind())
+    }
+
+    #[test]
+    fn a_message_is_whole_despite_repeats_and_a_restart_and_its_resend_is_known() {
+        let all = &mut Reassembler::default();
+        for (id, entry) in [(0, 0), (1, 1), (0, 2), (1, 3), (1, 4)] {
+            assert!(add(all, "a", id, entry).is_none());
+        }
+        assert_eq!((all.bytes(), all.floor(at(9))), (2 * HELD, Some(at(0))));
+        let whole = add(all, "a", 2, 5).unwrap();
+        assert_eq!((whole.first, whole.pieces.len(), whole.positions.len(), all.bytes()), (Some(at(2)), 3, 6, 0));
+        for (uuid, id, is_resend) in [("a", 0, true), ("a", 1, false), ("b", 0, false)] {
+            add(all, uuid, id, 6);
+            let partial = all.evict(0, 0).unwrap();
+            assert_eq!(all.is_resend(&partial), is_resend);
+        }
+        all.drop_partial();
+        add(all, "a", 0, 7);
+        let partial = all.evict(0, 0).unwrap();
+        assert!(!all.is_resend(&partial));
+    }
+
+    #[test]
+    fn a_gap_a_wild_number_and_a_size_over_the_limit_each_spoil_it() {
+        let all = &mut Reassembler::default();
+        add(all, "a", 0, 0);
+        assert_eq!(kind(add(all, "a", 2, 1)), Some(ErrorKind::Incomplete));
+        assert_eq!(kind(add(all, "b", 3, 2)), Some(ErrorKind::Corrupt));
+        for (limit, expected) in [(29, Some(ErrorKind::TooLarge)), (HELD - 1, Some(ErrorKind::TooLarge)), (HELD, None)]
+        {
+            assert_eq!(kind((0..3).filter_map(|id| add_within(all, "c", id, id.into(), limit)).last()), expected);
+        }
+    }
+
+    #[test]
+    fn the_oldest_is_evicted_and_the_silent_one_expires() {
+        let all = &mut Reassembler::default();
+        [("a", 1), ("b", 2), ("c", 3)].into_iter().for_each(|(uuid, entry)| drop(add(all, uuid, 0, entry)));
+        assert!(all.evict(3, 3 * HELD).is_none() && all.expire(second(0)).is_none());
+        assert_eq!(all.evict(3, 3 * HELD - 1).unwrap().positions, [at(1)]);
+        assert_eq!(
+            (all.longest_silence(), kind(all.expire(second(2)))),
+            (Some(second(2)), Some(ErrorKind::Incomplete))
+        );
+        all.excuse(second(9));
+        assert!(all.evict(1, 0).is_none() && all.longest_silence() == Some(second(9)));
+    }
+
+    #[test]
+    fn only_the_latest_acks_are_remembered() {
+        let all = &mut Reassembler::default();
+        for entry in 0..=REMEMBERED as i64 {
+            all.spans.insert(at(entry), vec![at(-1), at(entry)]);
+            assert_eq!((all.floor(at(entry - 1)), all.floor(at(entry))), (Some(at(-1)), None));
+            assert_eq!(all.settle(at(entry)).unwrap().len(), 2);
+        }
+        assert_eq!([0, 1].map(|entry| all.was_acked(at(entry))), [false, true]);
+    }
+}

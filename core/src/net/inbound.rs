@@ -231,6 +231,14 @@ impl Arrival {
 }
 
 impl Stored {
+    /// An entry without a payload.
+    #[cfg(test)]
+    pub(crate) fn of(metadata: &Metadata<'_>) -> Self {
+        let mut frame = Vec::new();
+        metadata.write(&mut frame);
+        Self { metadata: 0..frame.len() as u32, payload_at: frame.len() as u32, broker: 0..0, frame: frame.into() }
+    }
+
     /// All defaults if it does not parse.
     #[inline]
     pub(crate) fn metadata(&self) -> Metadata<'_> {

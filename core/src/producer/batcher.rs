@@ -212,6 +212,31 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_starts_at_the_size_of_the_last_doubles_up_to_the_limit_and_gives_back_much_spare_room() {
+        let (mut batcher, fields, mode) = (Batcher::default(), Fields::default(), KeyBatching::Runs);
+        assert_eq!(batcher.growth(Place::New, 10, 5000), (10, 10));
+        for (capacity, freed) in [(1280, 0), (1343, 63), (1344, 0), (1920, 0), (1921, 641)] {
+            batcher.start(BatchId(0), mode, &fields, 0, Vec::new());
+            batcher.grow(0, capacity, capacity);
+            (0..10).for_each(|id| _ = batcher.append(0, &fields, id, &[0; 120]));
+            let spare = capacity - 1280;
+            assert_eq!(batcher.growth(Place::In(0), spare, 5000), (0, 0));
+            assert_eq!(batcher.growth(Place::In(0), spare + 1, 5000), (1, capacity));
+            assert_eq!(batcher.growth(Place::In(0), spare + 1, capacity + 7), (1, 7));
+            assert_eq!((batcher.growth(Place::New, 10, 5000), batcher.messages, batcher.bytes), ((10, 10), 10, 1280));
+            assert_eq!(batcher.seal(mode).map(|(_, freed)| freed).collect::<Vec<_>>(), [freed]);
+            assert_eq!([5000, 100].map(|limit| batcher.growth(Place::New, 10, limit).1), [1300, 100]);
+        }
+    }
+
+    #[test]
+    fn a_binary_key_is_not_the_text_that_it_travels_as() {
+        let text = Fields { key: Some("aa=="), ..Fields::default() };
+        assert_ne!(dispatch_key(&text), dispatch_key(&Fields { key_is_base64: true, ..text }));
+        assert_eq!(dispatch_key(&text), dispatch_key(&Fields { key: None, ordering_key: Some(b"aa=="), ..text }));
+    }
+
+    #[test]
     fn the_three_ways_with_keys() {
         let keys = [Some("a"), Some("b"), Some("b"), Some("a"), None, Some("")];
         assert_eq!(batches(KeyBatching::Mixed, &keys), [(0, 5, 6)]);

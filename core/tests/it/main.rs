@@ -1,6 +1,7 @@
 //! The core against a scripted peer, in virtual time.
 
 mod allocations;
+mod attaching;
 mod bad_input;
 mod delays;
 mod java;

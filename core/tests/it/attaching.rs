@@ -1,0 +1,148 @@
+//! When a handle attaches again, when it waits first, and when it gives up.
+
+use std::time::Duration;
+
+use geminga_core::*;
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::pb;
+
+use crate::script::*;
+
+fn close_by_broker(script: &mut Script, next: Option<&str>) {
+    let ((link, producer_id), assigned_broker_service_url) = (script.attached(), next.map(str::to_owned));
+    let close = pb::CommandCloseProducer { producer_id, assigned_broker_service_url, ..Default::default() };
+    script.tell(link, close);
+    script.run();
+}
+
+/// Has every PRODUCER and SUBSCRIBE refused.
+fn refuse(script: &mut Script, code: ErrorCode) {
+    script.answer = Box::new(move |heard| {
+        let request_id = match &heard.command {
+            Command::Producer(open) => open.request_id,
+            Command::Subscribe(open) => open.request_id,
+            _ => return None,
+        };
+        Some(vec![pb::CommandError { request_id, error: code.to_wire(), message: String::new() }.into()])
+    });
+}
+
+/// How many milliseconds pass until the client has tried `more` times.
+fn time_to_try(script: &mut Script, before: usize, more: usize) -> u32 {
+    let mut waited = 0;
+    while script.all("PRODUCER").len() < before + more {
+        script.pass(Duration::from_millis(1));
+        waited += 1;
+        assert!(waited < 10_000);
+    }
+    waited
+}
+
+#[test]
+fn only_attachments_that_keep_ending_at_once_are_slowed() {
+    let mut script = Script::new(URL);
+    let producer = script.producer("t");
+    let wait_after_close = |script: &mut Script| {
+        let before = script.all("PRODUCER").len();
+        close_by_broker(script, None);
+        time_to_try(script, before, 1)
+    };
+    let waits = [(); 3].map(|()| wait_after_close(&mut script));
+    assert!(waits[0] == 0 && (75..=100).contains(&waits[1]) && (150..=200).contains(&waits[2]), "{waits:?}");
+    script.send(producer, "x");
+    script.run();
+    script.receipt(0, 0);
+    assert!((75..=100).contains(&wait_after_close(&mut script)), "a receipt proves that it worked");
+    script.pass(seconds(1));
+    assert_eq!(wait_after_close(&mut script), 0);
+}
+
+#[test]
+fn a_close_that_names_the_next_broker_saves_the_lookup_once() {
+    let mut script = Script::new(URL);
+    script.producer("t");
+    close_by_broker(&mut script, Some("pulsar://other"));
+    assert_eq!((script.all("LOOKUP").len(), script.all("PRODUCER")[1].host.as_str()), (1, "other"));
+    close_by_broker(&mut script, Some("pulsar://third"));
+    script.pass(seconds(1));
+    assert_eq!((script.all("LOOKUP").len(), script.all("PRODUCER")[2].host.as_str()), (2, "broker"));
+}
+
+#[test]
+fn waits_are_a_little_short_at_random() {
+    let mut script = Script::new(ClientOptions::new(URL).backoff(Backoff::fixed(Duration::from_millis(400))));
+    script.producer("t");
+    refuse(&mut script, ErrorCode::ServiceNotReady);
+    close_by_broker(&mut script, None);
+    let waits: Vec<_> = (2..14).map(|before| time_to_try(&mut script, before, 1)).collect();
+    assert!(waits.iter().all(|wait| (300..=401).contains(wait)) && waits.iter().any(|&wait| wait < 350), "{waits:?}");
+}
+
+#[test]
+fn after_the_first_open_only_some_refusals_end_a_handle() {
+    use ErrorCode::*;
+    for (code, ends) in [
+        (TopicNotFound, [true, true]),
+        (TopicTerminatedError, [true, false]),
+        (ProducerFenced, [true, false]),
+        (ProducerBusy, [false, false]),
+        (AuthorizationError, [false, false]),
+    ] {
+        let mut script = Script::new(URL);
+        let producer = Handle::Producer(script.producer("t"));
+        let consumer = Handle::Consumer(script.consumer(ConsumerOptions::new("t", "s")));
+        refuse(&mut script, code);
+        let (link, _) = script.attached();
+        script.client.handle_closed(&script.clock, link, std::io::Error::other("cut"));
+        script.pass(seconds(1));
+        let statuses = [producer, consumer].map(|handle| script.client.status(handle));
+        assert_eq!(statuses.each_ref().map(|status| status.state() == State::Failed), ends, "{code}");
+        assert!(statuses.iter().all(|status| status.cause().unwrap().code() == Some(code)));
+    }
+}
+
+#[test]
+fn the_limit_on_attempts_counts_failures_in_a_row() {
+    let mut script = Script::new(ClientOptions::new(URL).max_attempts(3));
+    let producer = script.producer("t");
+    refuse(&mut script, ErrorCode::ServiceNotReady);
+    close_by_broker(&mut script, None);
+    script.pass(seconds(20));
+    assert_eq!(
+        (script.all("PRODUCER").len(), script.client.status(Handle::Producer(producer)).state()),
+        (4, State::Failed)
+    );
+}
+
+#[test]
+fn a_first_open_waits_for_a_name_that_its_own_client_is_giving_up() {
+    for leaving in [false, true] {
+        let mut script = Script::new(URL);
+        let earlier = script.producer("t");
+        script.send(earlier, "unanswered");
+        if leaving {
+            script.client.producer(earlier).unwrap().close(&script.clock);
+        }
+        refuse(&mut script, ErrorCode::ProducerBusy);
+        script.client.open_producer(&script.clock, "t").unwrap();
+        script.run();
+        script.answer = Box::new(|_| None);
+        assert_eq!(script.opened().err().and_then(|error| error.code()), (!leaving).then_some(ErrorCode::ProducerBusy));
+    }
+}
+
+#[test]
+fn an_open_that_runs_out_of_time_names_the_last_refusal() {
+    let mut script = Script::new(ClientOptions::new(URL).operation_timeout(seconds(2)));
+    refuse(&mut script, ErrorCode::ServiceNotReady);
+    script.client.open_producer(&script.clock, "t").unwrap();
+    script.pass(seconds(1));
+    script.answer = Box::new(|heard| matches!(heard.command, Command::Producer(_)).then(Vec::new));
+    let error = script.opened().unwrap_err();
+    assert_eq!(
+        (error.kind(), error.cause().and_then(Error::code)),
+        (ErrorKind::Timeout, Some(ErrorCode::ServiceNotReady))
+    );
+    // The broker may still complete the one that it has not answered. It has refused the others.
+    assert_eq!(script.all("CLOSE_PRODUCER").len(), 1);
+}
