@@ -93,7 +93,7 @@ cases!(
         same("the epoch", consumer.next()?.epoch, None)
     }
 
-    /// On Shared, a nack delay that doubles with the broker's count really is 100, 200 and 400 ms.
+    /// On Shared, a nack delay that doubles with the broker's count lasts 100, 200 and 400 ms.
     fn back_off_by_count_grows_on_shared(probe: &Probe) -> Outcome {
         backs_off(probe, Mode::Shared, [100, 200, 400])
     }
@@ -131,14 +131,17 @@ fn counts_requests(probe: &Probe, mode: Mode) -> Outcome {
 /// Nacks as the official clients do: it waits by the delivery's count, in which nothing may come, and then asks.
 fn backs_off(probe: &Probe, mode: Mode, expected: [u64; 3]) -> Outcome {
     let (at, mut consumer, mut delays) = (probe.publish("a")?, probe.consumer(mode)?, Vec::new());
-    for _ in expected {
-        let delay = 100 << consumer.next()?.redeliveries.min(4);
+    let mut delivery = consumer.next()?;
+    for least in expected {
+        let (delay, nacked) = (100 << delivery.redeliveries.min(4), Instant::now());
         same("a delivery during the delay", consumer.poll(Duration::from_millis(delay))?.map(|early| early.at), None)?;
         consumer.redeliver(&at)?;
+        delivery = consumer.next()?;
+        same("the entry that comes again", delivery.at, at[0])?;
+        same("milliseconds until it does, at least", (nacked.elapsed().as_millis() as u64).min(least), least)?;
         delays.push(delay);
     }
-    consumer.take("a")?;
-    same("the delays in milliseconds", delays, expected)
+    same("the delays that the counts call for, in milliseconds", delays, expected)
 }
 
 fn rewinds(probe: &Probe, mode: Mode) -> Outcome {

@@ -21,10 +21,12 @@ fn the_embedded_broker_behaves_as_apache_pulsar() {
 }
 
 #[test]
-#[ignore = "needs Apache Pulsar at PULSAR_SERVICE_URL, with its admin interface at PULSAR_ADMIN_URL"]
+#[ignore = "needs Apache Pulsar: run conformance/run"]
 fn every_belief_holds_on_apache_pulsar() {
-    let [url, admin] = ["PULSAR_SERVICE_URL", "PULSAR_ADMIN_URL"].map(|name| env::var(name).expect(name));
-    let report = report("check-broker", &[&url, "--admin-url", &admin, "--skip", "restart", "--skip", "liveness"]);
+    let names = ["PULSAR_SERVICE_URL", "PULSAR_ADMIN_URL", "PULSAR_RESTART_COMMAND"];
+    let [url, admin, restart] = names.map(|name| env::var(name).expect(name));
+    let report =
+        report("check-broker", &[&url, "--admin-url", &admin, "--restart-command", &restart, "--skip", "liveness"]);
     assert!(report["success"] == true && report["not_applicable"] == 0, "{:#?}", with_result(&report, "failed"));
     assert!(report["broker_version"].is_null(), "the version is shown only on failure");
 }

@@ -59,15 +59,15 @@ async fn the_nack_delay_grows(lab: Lab) {
 async fn an_ack_timeout_starts_at_hand_over(lab: Lab) {
     let topic = lab.topic("t");
     let options =
-        eager(&lab, &topic, SubscriptionType::Shared).ack_timeout(ms(300)).dead_letter(DeadLetter::after_attempts(2));
+        eager(&lab, &topic, SubscriptionType::Shared).ack_timeout(ms(1000)).dead_letter(DeadLetter::after_attempts(2));
     let consumer = lab.client().consumer(options).await.unwrap();
     lab.publish(&topic, 2, ["0", "1"]).await;
-    lab.sleep(ms(700)).await;
+    lab.sleep(ms(1500)).await;
     let (start, got) = (Instant::now(), take(&consumer, 2).await);
     assert!(got.iter().all(|message| message.attempt() == 1));
     consumer.ack(&got[0]).unwrap();
     let again = consumer.recv().await.unwrap();
-    assert!(again.payload() == b"1" && again.attempt() == 2 && start.elapsed() >= ms(300));
+    assert!(again.payload() == b"1" && again.attempt() == 2 && start.elapsed() >= ms(1000));
     assert_eq!(texts(&take(&lab.client().reader(format!("{topic}-sub-DLQ")).await.unwrap(), 1).await), ["1"]);
 }
 

@@ -31,7 +31,7 @@ fn each_belief_goes_red_without_what_it_guards() {
             locked(&survivors).extend(verdict.err());
         }
     };
-    std::thread::scope(|scope| (0..16).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(work))));
     assert!(locked(&survivors).is_empty(), "{:#?}", locked(&survivors));
 }
 
@@ -42,7 +42,7 @@ fn goes_red(case: &Case<Probe>, wrong: Wrong) -> Result<(), String> {
     run(case, faithful, Duration::from_secs(10)).map_err(|stop| format!("undistorted, {:?}", explain(stop)))?;
 
     let (wrong, took_effect) = watched(wrong);
-    match run(case, Some(wrong), Duration::from_secs(2)) {
+    match run(case, Some(wrong), Duration::from_secs(3)) {
         Ok(()) | Err(Stop::NotApplicable(_)) => Err("it does not notice".into()),
         Err(stop) if !took_effect.load(Relaxed) => Err(format!("before its distortion, {:?}", explain(stop))),
         Err(stop) => {

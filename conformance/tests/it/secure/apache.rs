@@ -24,27 +24,22 @@ use crate::{ms, numbers};
 #[ignore = "starts Apache Pulsar, and needs Java, Maven and Go"]
 fn on_a_secured_apache_pulsar() {
     let pulsar = &Secured::start();
+    macro_rules! spawn {
+        ($scope:ident, $($scenario:ident),*) => {$(
+            for under in [Under::Tokio, Under::Smol] {
+                let thread = thread::Builder::new().name(format!("{} under {under:?}", stringify!($scenario)));
+                thread.spawn_scoped($scope, move || run(On::Embedded, under, async |lab| $scenario(&lab, pulsar).await)).unwrap();
+            }
+        )*};
+    }
     thread::scope(|scope| {
-        macro_rules! spawn {
-            ($under:expr, $($scenario:ident),*) => {$(
-                let thread = thread::Builder::new().name(format!("{} under {:?}", stringify!($scenario), $under));
-                thread.spawn_scoped(scope, move || run(On::Embedded, $under, async |lab| $scenario(&lab, pulsar).await)).unwrap();
-            )*};
-        }
-        for under in [Under::Tokio, Under::Smol] {
-            spawn!(
-                under,
-                every_method_works_on_every_port,
-                refusals_name_their_cause,
-                short_tokens_are_refreshed,
-                encrypted_traffic,
-                admin_calls_show_credentials
-            );
-        }
-        thread::Builder::new()
-            .name("liveness".into())
-            .spawn_scoped(scope, || beliefs_on_liveness_hold(pulsar))
-            .unwrap();
+        spawn!(
+            scope,
+            every_method_works_on_every_port,
+            refusals_name_their_cause,
+            encrypted_traffic,
+            admin_calls_show_credentials
+        );
         for (peer, driver) in [("java", "tokio"), ("go", "smol")] {
             let thread = thread::Builder::new().name(format!("{peer} over mutual TLS"));
             thread.spawn_scoped(scope, move || all_crosses_over_mutual_tls(pulsar, peer, driver)).unwrap();
@@ -56,6 +51,11 @@ fn on_a_secured_apache_pulsar() {
             let all = move || kinds.iter().copied().zip([true, false].into_iter().cycle()).for_each(each);
             thread::Builder::new().name(peer.into()).spawn_scoped(scope, all).unwrap();
         }
+    });
+    // The broker waits only seconds for these, so they do not run beside the other clients' processes.
+    thread::scope(|scope| {
+        spawn!(scope, short_tokens_are_refreshed);
+        beliefs_on_liveness_hold(pulsar);
     });
     run(On::Embedded, Under::Tokio, async |lab| keys_rotate_across_a_restart(&lab, pulsar).await);
 }
