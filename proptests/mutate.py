@@ -25,6 +25,12 @@ def offsets(text: str, span: dict[str, dict[str, int]]) -> list[int]:
     return [sum(map(len, lines[: span[end]["line"] - 1])) + span[end]["column"] - 1 for end in ("start", "end")]
 
 
+def body_start(text: str, head: int) -> int:
+    """The first brace of a function that is not part of a parameter's pattern."""
+    name = text.index("fn ", head)
+    return next(at for at in range(name, len(text)) if text[at] == "{" and text.count("(", name, at) == text.count(")", name, at))
+
+
 def merged(mutants: dict[int, Mutant]) -> dict[str, str]:
     """The core's files, with a line `// mutant N` ahead of each body."""
     texts = {"lib.rs": (ROOT / "core/src/lib.rs").read_text() + SWITCH}
@@ -33,7 +39,7 @@ def merged(mutants: dict[int, Mutant]) -> dict[str, str]:
         for number, mutant in mutants.items():
             if mutant["file"] == file:
                 (head, end), (at, to) = offsets(text, mutant["function"]["span"]), offsets(text, mutant["span"])
-                start = text.index("{", text.index("fn ", head))
+                start = body_start(text, head)
                 arms[start, end].append(f"\n// mutant {number}\n{number} => {text[start:at]}{mutant['replacement']}{text[to:end]}")
         for (start, end), own in sorted(arms.items(), reverse=True):
             text = f"{text[:start]}{{ match crate::planted() {{ {''.join(own)}\n// mutant none\n_ => {text[start:end]} }} }}{text[end:]}"

@@ -71,14 +71,14 @@ SUITES: dict[str, dict[str, Workload]] = {
         "cons-64-tasks-1-thread": Workload("consume", 100, 100, 1000, ("tokio",), tasks=64),
         "cons-64-tasks-2-threads": Workload("consume", 100, 100, 1000, tasks=64, threads=2),
         "web-1000-tasks": Workload("produce", 100, 1000, 1000, tasks=1000),
-        "steady-10k": Workload("pace", 100, 1000, 1, count=30_000),
+        "steady-10k": Workload("pace", 100, 1000, 4000, count=30_000),
     },
     "pulsar": {
         "pulsar-publish-batch": Workload("produce", 100, 1000, 4000, count=2_000_000, on_pulsar=True),
         "pulsar-drain-batch": Workload("consume", 100, 1000, 1000, count=2_000_000, on_pulsar=True),
         "pulsar-publish": Workload("produce", 100, 1, 1000, count=100_000, on_pulsar=True),
         "pulsar-drain": Workload("consume", 100, 1, 1000, count=100_000, on_pulsar=True),
-        "pulsar-end-to-end": Workload("deliver", 100, 1000, 1, count=30_000, on_pulsar=True),
+        "pulsar-end-to-end": Workload("deliver", 100, 1000, 4000, count=30_000, on_pulsar=True),
     },
 }
 WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.items()}
