@@ -8,7 +8,7 @@ pub(super) const TYPES: usize = 65_536;
 pub(super) const BRANCHES: usize = 1024;
 pub(super) const NAME_BYTES: usize = 1024;
 pub(super) const FIXED_BYTES: usize = 1 << 20;
-/// Records, arrays and maps within each other. It is what `serde_json` allows.
+/// Records, arrays and maps within each other.
 pub(super) const DEPTH: usize = 128;
 /// Types, fields and symbols that one resolution looks at.
 pub(super) const RESOLUTION_WORK: usize = 1 << 20;
@@ -16,6 +16,9 @@ pub(super) const RESOLUTION_WORK: usize = 1 << 20;
 pub(super) const ENCODING_WORK: usize = 64 << 20;
 /// What comes from the schema and not the datum, such as a name, counts as one more value for each so many bytes.
 pub(super) const BYTES_PER_VALUE: usize = 32;
+/// The values of a datum that is read as a tree of JSON values, and what a record, array or map counts as there.
+pub(super) const TREE_VALUES: usize = 1 << 23;
+pub(super) const TREE_BRANCH: usize = 20;
 /// The bytes that are kept at each end of a long error.
 pub(super) const ERROR_END: usize = 400;
 

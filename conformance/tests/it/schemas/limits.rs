@@ -85,6 +85,9 @@ fn a_hostile_datum_is_refused_quickly() {
         let writer = avro(&record("Outer", [("dropped", definition.clone())])).info().unwrap();
         refused(read(&blind.resolve(&writer).unwrap(), datum), reason);
     }
+    // Its length allows a large datum millions of values, but as a tree they would take gigabytes.
+    let hollow = json!({"type": "array", "items": {"type": "record", "name": "Empty", "fields": []}});
+    refused(read(&avro(&hollow), &[&huge[..], &vec![0; 1 << 20]].concat()), "limit for reading it without a type");
     read(&avro(&chain), &[&[2; 127][..], &[0]].concat()).unwrap();
     refused(read(&Schema::<Value>::unregistered_json(), &[b'['; 100_000]), "recursion limit");
 }

@@ -13,7 +13,8 @@ use crate::schema::limits;
 
 pub(super) fn decode<T: DeserializeOwned>(plan: &Plan, plain: bool, datum: &[u8]) -> Result<T, Fault> {
     let budget = limits::values_in(datum.len());
-    let mut reader = Reader { steps: &plan.0, input: datum, depth: 0, budget, plain };
+    let room = if plain { limits::TREE_VALUES } else { usize::MAX };
+    let mut reader = Reader { steps: &plan.0, input: datum, depth: 0, budget, room, plain };
     let value = T::deserialize(reader.at(0)?)?;
     match reader.input.len() {
         0 => Ok(value),
@@ -27,6 +28,8 @@ struct Reader<'a> {
     depth: usize,
     /// How many more values there may be. Some take no bytes, so the input's length is no bound.
     budget: usize,
+    /// The same by their memory, whatever the length.
+    room: usize,
     plain: bool,
 }
 
@@ -46,6 +49,13 @@ impl<'a> Reader<'a> {
     fn spend(&mut self, values: usize) -> Result<(), Fault> {
         let too_many = || Fault::new("the datum has more values than the limit for its size");
         self.budget = self.budget.checked_sub(values).ok_or_else(too_many)?;
+        self.occupy(values)
+    }
+
+    #[inline]
+    fn occupy(&mut self, values: usize) -> Result<(), Fault> {
+        let too_many = || Fault::new("the datum has more values than the limit for reading it without a type");
+        self.room = self.room.checked_sub(values).ok_or_else(too_many)?;
         Ok(())
     }
 
@@ -54,6 +64,7 @@ impl<'a> Reader<'a> {
         if self.depth >= limits::DEPTH {
             return Err(Fault::new(format_args!("the datum is nested deeper than the limit of {}", limits::DEPTH)));
         }
+        self.occupy(limits::TREE_BRANCH)?;
         self.depth += 1;
         let value = read(self);
         self.depth -= 1;
