@@ -32,7 +32,7 @@ impl Outlet {
         id: ProducerId,
         message: &Outgoing<'_>,
         waker: &Waker,
-    ) -> Option<Receipt> {
+    ) -> Option<Result<Receipt, Error>> {
         if self.router.is_some() {
             return None;
         }
@@ -41,10 +41,13 @@ impl Outlet {
             return None;
         }
         if let Some(ticket) = state.core.send_quietly(&**driver, id, message) {
-            return Some(Receipt::new(&mut state, ticket, message));
+            return Some(Ok(Receipt::new(&mut state, ticket, message)));
         }
-        let ticket = state.core.producer(id).ok().and_then(|mut producer| producer.send(&**driver, message).ok());
-        let receipt = ticket.map(|ticket| Receipt::new(&mut state, ticket, message));
+        let receipt = match state.core.producer(id).map(|mut producer| producer.send(&**driver, message)) {
+            Ok(Ok(ticket)) => Some(Ok(Receipt::new(&mut state, ticket, message))),
+            Ok(Err(NotAccepted::Failed(error))) | Err(error) => Some(Err(error)),
+            Ok(Err(_)) => None,
+        };
         driver.unlock(state);
         receipt
     }

@@ -51,14 +51,12 @@ impl Producer {
         let message = message.into();
         let at_once =
             poll_fn(|cx| Poll::Ready(self.0.outlet.enqueue_now(self.driver(), self.0.id, &message, cx.waker())));
-        if let Some(receipt) = at_once.await {
-            return Ok(receipt);
-        }
-        self.0
-            .outlet
-            .enqueue(self.driver(), self.0.id, &message)
-            .await
-            .map_err(|error| never_sent(self.driver(), error, &message))
+        let accepted = match at_once.await {
+            Some(Ok(receipt)) => return Ok(receipt),
+            Some(failed) => failed,
+            None => self.0.outlet.enqueue(self.driver(), self.0.id, &message).await,
+        };
+        accepted.map_err(|error| never_sent(self.driver(), error, &message))
     }
 
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.

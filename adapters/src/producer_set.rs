@@ -55,7 +55,7 @@ impl ProducerSet {
         let (topic, driver) = (TopicName::parse(topic)?, self.0.client.driver());
         loop {
             let (id, opening) = driver.with(|state, clock| {
-                let id = state.core.producer_for(clock, self.0.id, &topic)?;
+                let id = state.producer_for(clock, self.0.id, &topic)?;
                 let opening = state.core.producer(id)?.is_opening();
                 Ok::<_, Error>((id, opening.then(|| state.expect_open(Handle::Producer(id)))))
             })?;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::time::Instant;
 
+use bytes::Bytes;
 use geminga_proto::TopicName;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) net: Net,
     pub(crate) send_budget: SendBudget,
     pub(crate) spares: Spares,
+    /// Callers' payloads that are done with, for a driver that must not drop them under its lock.
+    pub(crate) discards: Option<Vec<Bytes>>,
     pub(crate) receive_budget: ReceiveBudget,
     pub(crate) transactions: FxHashMap<TransactionId, Transaction>,
     pub(crate) events: VecDeque<Event>,
@@ -53,6 +56,7 @@ impl Shared {
         Ok(Self {
             net: Net::new(&options, &mut random)?,
             send_budget: SendBudget::new(options.send_budget),
+            discards: None,
             spares: Spares::beside(options.send_budget),
             receive_budget: ReceiveBudget::new(options.receive_budget),
             options,

@@ -127,7 +127,7 @@ pub mod internal {
     /// The HTTP codec.
     #[cfg(feature = "_http")]
     pub mod http {
-        pub use crate::http::{MAX_REDIRECTS, Response, ResponseParser, Url, escape, write_request};
+        pub use crate::http::{MAX_REDIRECTS, Response, ResponseParser, Url, escape, hide_secret, write_request};
     }
 
     /// The options' service URL.

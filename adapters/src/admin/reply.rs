@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use geminga_core::internal::http::hide_secret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -66,9 +67,7 @@ pub(super) fn refusal(response: &Response, credentials: Option<&Credentials>) ->
     let (json, text) = (parse(&response.body).unwrap_or_default(), String::from_utf8_lossy(&response.body));
     let title = || Some(text.split_once("<title>")?.1.split_once("</title>")?.0);
     let reason = json["reason"].as_str().or(json["message"].as_str()).or_else(title).unwrap_or(&text);
-    // A server can repeat what it was sent.
-    let secret = credentials.and_then(Credentials::http_header).and_then(|(_, value)| value.split_whitespace().last());
-    let reason = shorten(&secret.map_or_else(|| reason.to_owned(), |secret| reason.replace(secret, "…")));
+    let reason = shorten(&hide_secret(reason, credentials));
     let colon = if reason.is_empty() { "" } else { ": " };
     Error::new(ErrorKind::Http(response.status), format_args!("HTTP {}{colon}{reason}", response.status))
 }

@@ -99,6 +99,7 @@ impl Athenz {
 
     /// TLS towards ZTS. The client's own settings are for brokers alone. Default: the system's roots.
     pub fn tls(mut self, tls: Tls) -> Self {
+        self.issuer.wants_tls = true;
         self.issuer.tls = Connector::new(match &self.proof {
             Proof::Certificate(identity) => tls.identity(identity.clone()),
             _ => tls,
@@ -180,7 +181,7 @@ impl Authentication for Athenz {
             Proof::Certificate(_) if self.url()?.is_tls() => {}
             Proof::Certificate(_) => return refuse("a certificate can only be shown to ZTS at an https:// URL"),
         }
-        self.url().and_then(|_| self.issuer.tls.check())
+        self.issuer.check_url(&self.url()?).and_then(|()| self.issuer.tls.check())
     }
 }
 

@@ -8,13 +8,15 @@ use zeroize::Zeroizing;
 
 use super::{AuthContext, AuthStep};
 use crate::driver::Driver;
-use crate::http::{HttpClient, Request, escape};
+use crate::http::{HttpClient, Request, Url, escape};
 use crate::tls::Connector;
 use crate::{Error, ErrorKind, Tls};
 
 pub(super) struct Issuer {
     name: &'static str,
     pub(super) tls: Connector,
+    /// Whether the user gave TLS settings.
+    pub(super) wants_tls: bool,
     pub(super) timeout: Duration,
     pub(super) refresh_before: Duration,
     /// Held while a token is fetched, so that many connections cause one request.
@@ -40,7 +42,23 @@ struct Given(Option<u64>);
 impl Issuer {
     pub(super) fn new(name: &'static str) -> Self {
         let (timeout, refresh_before) = (Duration::from_secs(5), Duration::from_secs(60));
-        Self { name, tls: Connector::new(Tls::new()), timeout, refresh_before, kept: async_lock::Mutex::new(None) }
+        Self {
+            name,
+            tls: Connector::new(Tls::new()),
+            wants_tls: false,
+            timeout,
+            refresh_before,
+            kept: async_lock::Mutex::new(None),
+        }
+    }
+
+    /// Settings for TLS must never be ignored in favour of plain text.
+    pub(super) fn check_url(&self, url: &Url) -> Result<(), Error> {
+        if self.wants_tls && !url.is_tls() {
+            let text = format_args!("there are TLS settings for {}, but {url} is plain text", self.name);
+            return Err(Error::new(ErrorKind::InvalidSettings, text));
+        }
+        Ok(())
     }
 
     /// The kept token, or a new one from `fetch` if that is near its end or a broker has turned it down.
@@ -75,6 +93,7 @@ impl Issuer {
     /// Sorts failures into outages and rejections. `secret` is kept out of them, even if the server repeats it.
     pub(super) async fn json(&self, driver: &Driver, request: Request<'_>, secret: &str) -> Result<Value, Error> {
         let (name, url) = (self.name, request.url);
+        self.check_url(url)?;
         let client = HttpClient { driver, tls: &self.tls, timeout: self.timeout, max_body: MAX_BODY };
         let response = client.send(request).await.map_err(|error| {
             let kind = if error.is_retryable() { ErrorKind::CredentialsUnavailable } else { error.kind() };

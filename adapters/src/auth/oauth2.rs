@@ -76,7 +76,7 @@ impl OAuth2 {
 
     /// TLS towards the OAuth2 server. The client's own settings are for brokers alone. Default: the system's roots.
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.issuer.tls = Connector::new(tls);
+        (self.issuer.tls, self.issuer.wants_tls) = (Connector::new(tls), true);
         self
     }
 
@@ -136,7 +136,7 @@ impl Authentication for OAuth2 {
     fn check(&self) -> Result<(), Error> {
         let unreadable = |error| Error::new(ErrorKind::CredentialsRejected, format_args!("no OAuth2 key: {error}"));
         let key = self.parse(&self.key_file.read().map_err(unreadable)?)?;
-        if key.issuer_url.is_tls() { self.issuer.tls.check() } else { Ok(()) }
+        if key.issuer_url.is_tls() { self.issuer.tls.check() } else { self.issuer.check_url(&key.issuer_url) }
     }
 }
 

@@ -72,7 +72,7 @@ fn oauth2(given: &Parameters) -> Result<super::OAuth2, Error> {
     let method = super::OAuth2::new(given.get("issuerUrl").unwrap_or_default(), given.need("privateKey")?);
     let method = given.get("audience").into_iter().fold(method, super::OAuth2::audience);
     let method = given.get("scope").into_iter().fold(method, super::OAuth2::scope);
-    Ok(method.tls(given.trust("trustCertsFilePath")))
+    Ok(given.trust("trustCertsFilePath").into_iter().fold(method, super::OAuth2::tls))
 }
 
 #[cfg(feature = "athenz")]
@@ -87,7 +87,7 @@ fn athenz(given: &Parameters) -> Result<super::Athenz, Error> {
     let method = given.get("keyId").into_iter().fold(method, Athenz::key_id);
     let method = given.get("principalHeader").into_iter().fold(method, Athenz::principal_header);
     let method = given.get("roleHeader").into_iter().fold(method, Athenz::role_header);
-    Ok(method.tls(given.trust("caCert")))
+    Ok(given.trust("caCert").into_iter().fold(method, Athenz::tls))
 }
 
 struct Parameters(BTreeMap<String, Zeroizing<String>>);
@@ -128,8 +128,8 @@ impl Parameters {
     }
 
     #[cfg(any(feature = "oauth2", feature = "athenz"))]
-    fn trust(&self, name: &str) -> crate::Tls {
-        self.get(name).into_iter().fold(crate::Tls::new(), crate::Tls::trust)
+    fn trust(&self, name: &str) -> Option<crate::Tls> {
+        self.get(name).map(|authority| crate::Tls::new().trust(authority))
     }
 }
 

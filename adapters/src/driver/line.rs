@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 
-use geminga_core::{NotAccepted, Outgoing, ProducerId, Ticket};
+use geminga_core::{Error, NotAccepted, Outgoing, ProducerId, ProducerSetId, Ticket, TopicName};
 use rustc_hash::FxHashMap;
 
 use super::{Driver, State};
@@ -18,6 +18,8 @@ pub(super) struct Line {
     yielding: FxHashMap<Task, (u64, Waker)>,
     /// Whoever was sending when the work last reached its limit.
     busy: Option<Waker>,
+    /// How often that has happened since a link last had its turn.
+    pub(super) turns_taken: u32,
     last_number: u64,
 }
 
@@ -77,6 +79,18 @@ impl State {
         result
     }
 
+    /// A set's producer for a topic. None is closed to make room while a sender waits for it, and could be overtaken.
+    pub(crate) fn producer_for(
+        &mut self,
+        clock: &Driver,
+        set: ProducerSetId,
+        topic: &TopicName,
+    ) -> Result<ProducerId, Error> {
+        let Line { queues, yielding, .. } = &self.line;
+        let has_senders = |id| queues.contains_key(&id) || yielding.keys().any(|(own, _)| *own == id);
+        self.core.producer_for_sparing(clock, set, topic, has_senders)
+    }
+
     /// Whether this task can send without a look at the line.
     #[inline]
     pub(crate) fn is_clear(&self, id: ProducerId, waker: &Waker) -> bool {
@@ -103,7 +117,14 @@ impl State {
         let line = &mut self.line;
         if line.busy.as_ref().is_none_or(|busy| task(id, busy) != task(id, waker)) {
             *stale = line.busy.replace(waker.clone());
-            return false;
+            line.turns_taken += 1;
+            // One task can give each send a waker of its own. Then nothing tells whose they are, so all must wait.
+            let hogs = line.turns_taken >= MAX_TURNS;
+            if hogs {
+                line.turns_taken = 0;
+                self.hold_place(id, place, waker);
+            }
+            return hogs;
         }
         line.last_number += 1;
         *place = Place(Some(line.last_number), Some(task(id, waker)));
@@ -170,3 +191,5 @@ impl Line {
         }
     }
 }
+
+const MAX_TURNS: u32 = 16;

@@ -95,6 +95,7 @@ impl Pump<'_> {
     /// Takes the next output if the last is gone, and leaves a waker for more. Gives whether the link is still open.
     fn pull(&mut self, cx: &Context<'_>, written: bool, more: bool) -> bool {
         self.driver.with(|state, clock| {
+            state.line.turns_taken = 0;
             if written {
                 state.core.handle_written(clock, self.link);
             }

@@ -3,7 +3,8 @@
 use std::task::Waker;
 use std::time::Instant;
 
-use geminga_core::{Error, Event, Handle, LinkId, OperationId, Output, Request, Ticket};
+use bytes::Bytes;
+use geminga_core::{Error, Event, Handle, LinkId, OperationId, Output, Request, Settled, Ticket};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -42,10 +43,14 @@ pub(super) struct Effects {
     wakers: SmallVec<[Waker; 4]>,
     outcomes: Vec<(Outcome, Result<Output, Error>)>,
     pub(super) requests: Vec<Request>,
+    /// These hold the callers' payloads, whose drop can be the caller's code.
+    payloads: Vec<Bytes>,
+    failures: Vec<Settled>,
 }
 
 impl State {
-    pub(super) fn new(core: Core) -> Self {
+    pub(super) fn new(mut core: Core) -> Self {
+        core.discards();
         Self {
             core,
             links: FxHashMap::default(),
@@ -126,7 +131,10 @@ impl State {
         }
         while let Some(event) = self.core.poll_event() {
             match event {
-                Event::Settled(settled) => self.completions.settle(settled, &mut self.woken),
+                Event::Settled(settled) => {
+                    effects.failures.extend(settled.error().map(|_| settled.clone()));
+                    self.completions.settle(settled, &mut self.woken);
+                }
                 Event::Done(done) => effects
                     .outcomes
                     .extend(self.operations.remove(&done.operation()).map(|slot| (slot, done.into_result()))),
@@ -145,6 +153,7 @@ impl State {
                 _ => {}
             }
         }
+        effects.payloads.append(self.core.discards());
         let generation = self.core.timer_generation();
         let earlier = std::mem::replace(&mut self.timer_generation, generation) != generation
             && self.core.poll_timeout().is_some_and(|next| self.timer_armed.is_none_or(|armed| next < armed));
@@ -172,6 +181,8 @@ impl Effects {
     pub(super) fn wake(&mut self) {
         self.outcomes.drain(..).for_each(|(slot, outcome)| slot.fill(outcome));
         self.wakers.drain(..).for_each(Waker::wake);
+        self.payloads.clear();
+        self.failures.clear();
     }
 }
 

@@ -118,7 +118,9 @@ impl Failure {
     }
 
     pub(super) fn note<T>(&mut self, result: Result<T, Error>) -> Option<T> {
-        let rank = |error: &Error| (error.is_retryable(), error.kind() != ErrorKind::Key(KeyFault::Missing));
+        let is = |error: &Error, fault| error.kind() == ErrorKind::Key(fault);
+        let rank =
+            |error: &Error| (error.is_retryable(), is(error, KeyFault::Malformed), !is(error, KeyFault::Missing));
         result.map_err(|error| (rank(&error) > rank(&self.0)).then(|| self.0 = error)).ok()
     }
 }

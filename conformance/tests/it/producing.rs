@@ -17,11 +17,13 @@ everywhere! {
     grouped_batches_survive_deduplication, keys_stay_with_one_consumer, access_modes, a_terminated_topic_ends_both_sides,
     a_non_persistent_topic_only_accepts, an_initial_subscription_keeps_messages, a_set_takes_the_topic_with_each_send,
     sends_of_one_task_keep_their_order_while_it_yields,
+    a_payload_whose_drop_calls_the_client_does_not_lock_it_up,
     a_set_keeps_the_order_while_a_topic_opens_and_asks_its_router_once,
     a_set_reports_what_an_evicted_producer_lost_and_keeps_to_a_sends_timeout,
     a_detached_producer_fails_with_true_fates,
 }
 embedded! {
+    a_set_does_not_close_a_producer_that_a_sender_waits_for,
     a_refused_send_gets_its_own_outcome, a_backlog_quota_holds_or_fails_sends, senders_wait_for_room_in_order,
     a_refused_open_keeps_the_brokers_code,
 }
@@ -281,6 +283,42 @@ async fn sends_of_one_task_keep_their_order_while_it_yields(lab: Lab) {
     for receipt in receipts {
         assert!(matches!(receipt.unwrap().await, Ok(Sent::Stored(_))), "an overtaken id is dropped as a duplicate");
     }
+}
+
+async fn a_payload_whose_drop_calls_the_client_does_not_lock_it_up(lab: Lab) {
+    struct Guard(Client, Arc<AtomicU32>);
+    impl AsRef<[u8]> for Guard {
+        fn as_ref(&self) -> &[u8] {
+            &[0; 4096]
+        }
+    }
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            self.0.usage();
+            self.1.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+    let ((relay, options), dropped) = (lab.relayed(), Arc::new(AtomicU32::new(0)));
+    let client = lab.client_with(options);
+    let producer = client.producer(ProducerOptions::new(lab.topic("t")).batching(None)).await.unwrap();
+    let guarded = || Outgoing::new(Bytes::from_owner(Guard(client.clone(), dropped.clone())));
+    drop(producer.enqueue(guarded()).await.unwrap());
+    producer.flush().await.unwrap();
+    relay.set_down(true);
+    drop(producer.enqueue(guarded().timeout(ms(50))).await.unwrap());
+    lab.eventually(|| dropped.load(Ordering::Relaxed) == 2).await;
+}
+
+async fn a_set_does_not_close_a_producer_that_a_sender_waits_for(lab: Lab) {
+    let (client, topic) = (lab.client(), lab.topic("a"));
+    let set = client.producer_set(ProducerOptions::default(), 1).unwrap();
+    let mut early = Box::pin(set.enqueue(&topic, "first"));
+    assert!(poll_once(&mut early).await.is_none());
+    lab.eventually(|| lab.broker().stats(&topic).producers.len() == 1).await;
+    client.producer(lab.topic("behind-its-answer")).await.unwrap();
+    set.send(&lab.topic("b"), "x").await.unwrap();
+    let (late, early) = futures_lite::future::zip(set.enqueue(&topic, "second"), early).await;
+    assert!(early.unwrap().await.unwrap().id() < late.unwrap().await.unwrap().id());
 }
 
 async fn a_set_keeps_the_order_while_a_topic_opens_and_asks_its_router_once(lab: Lab) {

@@ -113,6 +113,18 @@ impl Client {
         set: ProducerSetId,
         topic: &TopicName,
     ) -> Result<ProducerId, Error> {
+        self.producer_for_sparing(clock, set, topic, |_| false)
+    }
+
+    /// As [`producer_for`](Self::producer_for), for a driver that knows which producers have senders waiting.
+    #[doc(hidden)]
+    pub fn producer_for_sparing(
+        &mut self,
+        clock: &impl Clock,
+        set: ProducerSetId,
+        topic: &TopicName,
+        has_senders: impl Fn(ProducerId) -> bool,
+    ) -> Result<ProducerId, Error> {
         self.start(clock, |cx, parts| {
             let own = parts.sets.get_mut(&set).ok_or_else(|| Error::closed("set of producers"))?;
             if let Some(id) =
@@ -125,7 +137,7 @@ impl Client {
             let Parts { sets, producers, .. } = parts;
             let own = sets.get_mut(&set).ok_or_else(|| Error::closed("set of producers"))?;
             let replaced = own.insert(topic.clone(), id);
-            let is_idle = |id| producers.get(&id).is_none_or(|producer| producer.is_idle());
+            let is_idle = |id| !has_senders(id) && producers.get(&id).is_none_or(|producer| producer.is_idle());
             for id in std::iter::from_fn(|| own.evict(is_idle)).chain(replaced).collect::<Vec<_>>() {
                 own.unreported.merge(producers.get_mut(&id).map(|old| old.take_unreported()).unwrap_or_default());
                 cx.signal(Target::Producer(id), Signal::Close);
@@ -300,6 +312,12 @@ impl Client {
     #[inline]
     pub fn has_output(&self) -> bool {
         !self.shared.requests.is_empty() || !self.shared.events.is_empty()
+    }
+
+    /// The payloads that stored sends shared with their callers. From the first call on, they wait here to be dropped.
+    #[doc(hidden)]
+    pub fn discards(&mut self) -> &mut Vec<bytes::Bytes> {
+        self.shared.discards.get_or_insert_default()
     }
 
     /// The earliest timer, whatever else waits.

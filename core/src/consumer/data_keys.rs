@@ -103,10 +103,27 @@ impl DataKeys {
     }
 }
 
-/// Wrapping is randomised, so one recipient's bytes name the data key.
+/// Wrapping is randomised, so the wrapped forms name the data key. It takes all of them: anyone can copy a part into a
+/// message of their own, and would have their key taken for this one.
 pub(super) fn key_id(wrapped: &[pb::EncryptionKeys]) -> Bytes {
-    wrapped.first().map(|key| key.value.clone()).unwrap_or_default()
+    let mut id = Vec::new();
+    for part in wrapped.iter().flat_map(|key| [key.key.as_bytes(), &key.value]) {
+        id.extend_from_slice(&part.len().to_le_bytes());
+        id.extend_from_slice(part);
+    }
+    id.into()
 }
 
 const MAX_KEYS: usize = 256;
 const FAILURE_KEPT: Duration = Duration::from_millis(250);
+
+#[test]
+fn a_list_that_only_starts_like_another_names_another_key() {
+    let key = |name: &str, value: &'static str| pb::EncryptionKeys {
+        key: name.into(),
+        value: value.into(),
+        metadata: Vec::new(),
+    };
+    let honest = key_id(&[key("a", "x")]);
+    assert!([key_id(&[key("b", "x")]), key_id(&[key("a", "x"), key("a", "y")])].iter().all(|forged| *forged != honest));
+}

@@ -64,6 +64,12 @@ pub const MAX_REDIRECTS: u8 = 20;
 const COMMON_HEADERS: &str =
     concat!("User-Agent: Geminga/", env!("CARGO_PKG_VERSION"), "\r\nAccept: application/json\r\n");
 
+/// A server's text without the secret that it was sent, which it can repeat.
+pub fn hide_secret(text: &str, sent: Option<&crate::Credentials>) -> String {
+    let secret = sent.and_then(crate::Credentials::http_header).and_then(|(_, value)| value.split_whitespace().last());
+    secret.map_or_else(|| text.to_owned(), |secret| text.replace(secret, "…"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use geminga_proto::internal::batch::{Member, first_member, member_len, next_memb
 
 use super::outgoing::Envelope;
 use crate::Outgoing;
+use crate::context::Shared;
 
 /// Batch members, even if there is only one. A lone member leaves as a plain message.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,15 @@ impl Body {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.members.len() + self.shared.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Lets go of a body whose messages are stored.
+    #[inline(always)]
+    pub(super) fn release(self, shared: &mut Shared) {
+        shared.spares.keep(self.members);
+        if let Some(discards) = &mut shared.discards {
+            discards.extend(self.shared);
+        }
     }
 
     pub(super) fn message(&self, index: u32) -> Option<Outgoing<'static>> {

@@ -224,14 +224,18 @@ async fn a_source_that_is_late_or_down_loses_nothing(lab: Lab) {
     let never = Client::builder(lab.runtime.clone(), lab.options().operation_timeout(ms(3000)));
     let never = never.keys(|_| std::future::pending()).build().unwrap();
     assert_error(&never.producer(sealed("t", EC)).await.unwrap_err(), ErrorKind::Timeout, "data key");
-    let file_gone = client(&lab, ring(&pki, EC));
-    std::fs::remove_file(pki.path("prime256v1.key")).unwrap();
-    for (client, kind) in [(never, ErrorKind::Timeout), (file_gone, ErrorKind::Key(KeyFault::Unavailable))] {
+    let (file, on_disk) = (pki.path("prime256v1.key"), client(&lab, ring(&pki, EC)));
+    let is_kept = async |client: &Client, kind| {
         let consumer = client.consumer(lab.subscription("t").decrypt(DecryptionFailure::Discard)).await.unwrap();
         assert_eq!(consumer.recv().await.unwrap_err().kind(), kind);
         consumer.close().await.unwrap();
         assert_eq!(lab.broker().backlog("t", "sub"), 20);
-    }
+    };
+    is_kept(&never, ErrorKind::Timeout).await;
+    std::fs::write(&file, "").unwrap();
+    is_kept(&on_disk, ErrorKind::Key(KeyFault::Malformed)).await;
+    std::fs::remove_file(&file).unwrap();
+    is_kept(&on_disk, ErrorKind::Key(KeyFault::Unavailable)).await;
 }
 
 async fn bad_keys_have_their_own_errors(lab: Lab) {

@@ -110,6 +110,15 @@ async fn one_token_serves_all_connections(lab: Lab) {
     }
 }
 
+#[test]
+fn tls_settings_for_a_plain_token_server_are_refused() {
+    let method = || OAuth2::with_secret("http://127.0.0.1:1", "id", CLIENT_SECRET);
+    let build =
+        |method| Client::builder(runtime::Smol::global(), "pulsar://127.0.0.1:1").authentication(method).build();
+    assert_error(&build(method().tls(Tls::new())).unwrap_err(), ErrorKind::InvalidSettings, "plain text");
+    build(method()).unwrap();
+}
+
 async fn a_challenge_gets_a_new_token_through_an_outage(lab: Lab) {
     let (pki, broker) = (Pki::new(), guarded().start().unwrap());
     let server = Server::start(&pki);
@@ -120,7 +129,8 @@ async fn a_challenge_gets_a_new_token_through_an_outage(lab: Lab) {
     *server.state.lock().unwrap() = State { outages: 2, life: 9 * HOUR, stated_life: 3600.0 };
     broker.advance_clock(HOUR);
     lab.eventually(|| server.posts() == 6).await;
-    lab.sleep(ms(300)).await;
+    lab.sleep(ms(1000)).await;
+    producer.send("behind the new token").await.unwrap();
     broker.advance_clock(ms(61_000));
     producer.send("x").await.unwrap();
     assert_eq!((broker.totals().connections, server.posts()), (connections, 6));

@@ -382,7 +382,9 @@ enum Treatment {
 
 fn treatment(common: &Common, damage: &Damage, chunked: bool) -> Treatment {
     let (intake, encrypted) = (&common.options.intake, damage.code == ValidationError::DecryptionError);
-    match (encrypted, intake.decryption.filter(|_| !damage.error.is_retryable())) {
+    // A key file that is being replaced is malformed for a moment.
+    let may_pass = damage.error.is_retryable() || damage.error.kind() == ErrorKind::Key(KeyFault::Malformed);
+    match (encrypted, intake.decryption.filter(|_| !may_pass)) {
         (true, Some(DecryptionFailure::Discard)) => Treatment::Discard,
         (false, _) if intake.discard_corrupt && damage.error.kind() == ErrorKind::Corrupt => Treatment::Discard,
         // Each chunk has its own nonce, so their ciphertext is not one message.

@@ -35,6 +35,8 @@ struct Exchange {
     redirects: u8,
     /// Whether its first credentials were refused.
     refreshed: bool,
+    /// What was last sent with it.
+    credentials: Option<Credentials>,
 }
 
 impl Cx<'_> {
@@ -42,7 +44,7 @@ impl Cx<'_> {
     pub(super) fn ask_over_http(&mut self, id: CallId, entrance: Route) {
         let Some(inquiry) = self.net.calls.get(&id).and_then(|call| call.inquiry.as_ref()) else { return };
         let url = Url::new(entrance.tls, entrance.dial, rest::target(&inquiry.question, &self.options));
-        self.enqueue_exchange(id, Exchange { call: Some(id), url, redirects: 0, refreshed: false });
+        self.enqueue_exchange(id, Exchange { call: Some(id), url, redirects: 0, refreshed: false, credentials: None });
     }
 
     pub(super) fn http_connected(&mut self, id: LinkId) {
@@ -53,7 +55,8 @@ impl Cx<'_> {
     /// Sends the current request.
     pub(super) fn http_authenticate(&mut self, id: LinkId, credentials: Option<&Credentials>) {
         let Some(link) = self.net.links.get_mut(&id) else { return };
-        let Some(exchange) = link.exchanges.current.as_ref().filter(|_| !link.exchanges.sent) else { return };
+        let Some(exchange) = link.exchanges.current.as_mut().filter(|_| !link.exchanges.sent) else { return };
+        exchange.credentials = credentials.cloned();
         let headers: Vec<_> = credentials.into_iter().flat_map(Credentials::http_headers).collect();
         if let Err(error) = write_request(&mut link.urgent, "GET", &exchange.url, &headers, b"") {
             return self.fail_link(id, error);
@@ -94,7 +97,7 @@ impl Cx<'_> {
             self.arm_tick(id);
             self.service_reached(&route);
         }
-        let unavailable = (!serving).then(|| rest::refusal(response));
+        let unavailable = (!serving).then(|| rest::refusal(response, exchange.credentials.as_ref()));
         if !response.reusable && serving {
             self.close_after(id, exchange, response);
             return Ok(());
@@ -138,6 +141,7 @@ impl Cx<'_> {
             None if response.status == 401 && can_refresh => {
                 return self.enqueue_exchange(id, Exchange { refreshed: true, ..exchange });
             }
+            None if response.status != 200 => Err(rest::refusal(response, exchange.credentials.as_ref())),
             None => rest::answer(&inquiry.question, response),
         };
         match answer {
@@ -193,7 +197,7 @@ impl Cx<'_> {
     fn ping_if_idle(&mut self, id: LinkId) {
         let Some(link) = self.net.links.get_mut(&id).filter(|link| link.exchanges.current.is_none()) else { return };
         let url = Url::new(link.route.tls, link.route.dial.clone(), "/status.html".to_owned());
-        link.exchanges.current = Some(Exchange { call: None, url, redirects: 0, refreshed: false });
+        link.exchanges.current = Some(Exchange { call: None, url, redirects: 0, refreshed: false, credentials: None });
         self.http_authenticate(id, None);
     }
 

@@ -6,9 +6,9 @@ use geminga_proto::internal::pb::command_lookup_topic_response::LookupType;
 use geminga_proto::{ErrorCode, TopicName};
 use serde_json::Value;
 
-use crate::http::{Response, escape};
+use crate::http::{Response, escape, hide_secret};
 use crate::net::Question;
-use crate::{ClientOptions, Error, ErrorKind};
+use crate::{ClientOptions, Credentials, Error, ErrorKind};
 
 pub(super) enum Answer {
     Command(Box<Command>),
@@ -38,9 +38,6 @@ pub(super) fn target(question: &Question, options: &ClientOptions) -> String {
 }
 
 pub(super) fn answer(question: &Question, response: &Response) -> Result<Answer, Error> {
-    if response.status != 200 {
-        return Err(refusal(response));
-    }
     let malformed = || Error::protocol("the HTTP response is not the JSON that a broker sends");
     let json: Value = serde_json::from_slice(&response.body).map_err(|_| malformed())?;
     let owner = || {
@@ -67,7 +64,7 @@ pub(super) fn answer(question: &Question, response: &Response) -> Result<Answer,
 }
 
 /// Gives a status the code that the same refusal has in the binary protocol.
-pub(super) fn refusal(response: &Response) -> Error {
+pub(super) fn refusal(response: &Response, sent: Option<&Credentials>) -> Error {
     let json: Value = serde_json::from_slice(&response.body).unwrap_or_default();
     let reason = json["reason"].as_str().or(json["message"].as_str()).unwrap_or_default();
     let kind = match response.status {
@@ -85,6 +82,7 @@ pub(super) fn refusal(response: &Response) -> Error {
         502..=504 => ErrorKind::Refused(ErrorCode::ServiceNotReady),
         status => ErrorKind::Http(status),
     };
+    let reason = hide_secret(reason, sent);
     let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
     Error::new(kind, format!("HTTP {} {reason}", response.status).trim_end())
 }
@@ -99,3 +97,11 @@ fn segments(namespace: &str) -> String {
 }
 
 const MAX_REASON: usize = 1024;
+
+#[test]
+fn a_refusal_does_not_repeat_the_token() {
+    let mut parser = crate::http::ResponseParser::new(100);
+    parser.extend(b"HTTP/1.1 401 No\r\nContent-Length: 24\r\n\r\n{\"message\":\"bad sesame\"}");
+    let error = refusal(&parser.next_response().unwrap().unwrap(), Some(&Credentials::token("sesame")));
+    assert_eq!(error.text(), "HTTP 401 bad …");
+}

@@ -75,7 +75,7 @@ impl Partition {
         let (batch, count) = (entry.id, entry.body.count);
         common.pending -= count as usize;
         cx.send_budget.release(entry.charge);
-        cx.spares.keep(entry.body.members);
+        entry.body.release(cx);
         let outcome = Ok(Sent::Stored(MessageId::new(position.ledger, position.entry).with_partition(self.index)));
         common.emit(cx, Event::Settled(Settled { producer: common.id, batch, count, outcome }));
     }
@@ -171,7 +171,7 @@ impl Partition {
         common.pending -= count as usize;
         let outcome = match outcome {
             Ok(sent) => {
-                cx.spares.keep(body.members);
+                body.release(cx);
                 Ok(sent)
             }
             Err(error) => {
