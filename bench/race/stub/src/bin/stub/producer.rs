@@ -25,7 +25,7 @@ impl Producer {
     pub fn on_send(&mut self, frame: &Frame, out: &mut Vec<u8>) {
         let entry = Entry::parse(frame.rest);
         // Checking every frame would make the stub as dear as the floor; check one in 16.
-        if self.frames % 16 == 0 {
+        if self.frames.is_multiple_of(16) {
             self.sample(&entry);
         }
         let (mut sequence, mut highest) = (0, 0);
