@@ -261,3 +261,41 @@ fn a_cumulative_ack_finishes_a_batch_whose_other_members_were_acked_elsewhere() 
     pair.run(20);
     assert_eq!(pair.cluster.backlog("t", "s").unwrap(), 0);
 }
+
+#[test]
+fn a_reader_that_starts_at_a_time_survives_an_unload_at_any_moment() {
+    for (time, expected) in [(0, &["old", "new"][..]), (500, &["new"]), (9000, &[])] {
+        for ticks in 0..16 {
+            let mut pair = Pair::new(|options| options);
+            pair.publish(&[&["old"]]);
+            pair.run(50);
+            pair.publish(&[&["new"]]);
+            let start = StartAt::Time(UNIX_EPOCH + Duration::from_millis(time));
+            let reader = pair.client.open_reader(&pair.now, ReaderOptions::new("t").start(start)).unwrap();
+            pair.run(ticks);
+            pair.cluster.unload("t").unwrap();
+            pair.expect(reader, expected);
+        }
+    }
+}
+
+#[test]
+fn a_transactional_send_whose_receipt_is_lost_is_not_committed_twice() {
+    let mut pair = Pair::new(|options| options);
+    let consumer = pair.subscribe(SubscriptionType::Shared);
+    let producer = pair.client.open_producer(&pair.now, "t").unwrap();
+    let transaction = pair.client.begin(&pair.now, Duration::from_secs(60)).unwrap();
+    for (text, deaf) in [("confirmed", false), ("in doubt", true)] {
+        pair.run(20);
+        pair.deaf = deaf;
+        let message = Outgoing::new(text).transaction(transaction);
+        pair.client.producer(producer).unwrap().send(&pair.now, &message).unwrap();
+        pair.run(20);
+    }
+    pair.cut();
+    pair.deaf = false;
+    pair.run(50);
+    // It may fail at once or later. Either way nothing of it may show.
+    _ = pair.client.commit(&pair.now, transaction);
+    pair.expect(consumer, &[]);
+}

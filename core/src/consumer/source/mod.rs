@@ -52,6 +52,8 @@ pub(super) struct Source {
     pub(super) started: bool,
     step: Step,
     step_call: Option<CallId>,
+    /// Where a seek by time seemed to end, while it is made again to be sure.
+    doubted: Option<Position>,
     seek: Option<OperationId>,
     cursor: Cursor,
     /// The furthest entry that has come on this attachment.
@@ -127,6 +129,7 @@ impl Source {
             started: false,
             step,
             step_call: None,
+            doubted: None,
             seek: None,
             cursor,
             arrived: None,

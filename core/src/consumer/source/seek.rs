@@ -48,7 +48,7 @@ impl Source {
         self.flush_acks(cx);
         self.drop_queue(cx);
         self.step_call.take().inspect(|&call| cx.forget(call));
-        self.seek = Some(operation);
+        (self.seek, self.doubted) = (Some(operation), None);
         self.step = if start == Start::LastMessage { Step::FindLast } else { Step::Seek(start) };
         self.attachment.start(cx, None);
         self.take_step(cx, common);
@@ -57,7 +57,7 @@ impl Source {
     /// The start id of a non-durable SUBSCRIBE.
     pub(super) fn start_position(&self, common: &Common) -> Position {
         match self.step {
-            Step::Resolve(Start::Latest) => LATEST,
+            Step::Resolve(start) if start == Start::Latest || self.doubted.is_some() => LATEST,
             _ => self.place(common.reader.is_none()).from,
         }
     }
@@ -116,6 +116,10 @@ impl Source {
                 self.step = Step::Seek(Start::At(last.id.map_or(Place::START, Place::before)));
                 self.take_step(cx, common);
             }
+            (Step::Resolve(start @ Start::Time(_)), Some(last)) if self.may_be_lost(last.acked, last.id.is_some()) => {
+                self.step = Step::Seek(start);
+                self.take_step(cx, common);
+            }
             (Step::Resolve(start), Some(last)) => {
                 let known = last.acked.or(last.id.map(position_of).filter(|_| start == Start::Latest));
                 self.cursor =
@@ -125,6 +129,17 @@ impl Source {
             (Step::Seek(start), _) => self.sought(cx, common, start),
             _ => {}
         }
+    }
+
+    /// Whether a seek by time must be made again. A topic that is unloaded right after one forgets a non-durable cursor,
+    /// and makes a new one where the SUBSCRIBE says. So a cursor at the topic's start counts only if a SUBSCRIBE that
+    /// names the end finds it there too.
+    fn may_be_lost(&mut self, acked: Option<Position>, has_messages: bool) -> bool {
+        if let Some(earlier) = self.doubted.take() {
+            return acked != Some(earlier);
+        }
+        self.doubted = acked.filter(|position| position.entry < 0 && has_messages);
+        self.doubted.is_some()
     }
 
     /// The cursor has moved, so nothing from before counts any more.
@@ -143,9 +158,12 @@ impl Source {
     }
 
     fn step_failed(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: Error) {
-        let passing = error.code().map_or(error.is_retryable(), |code| {
-            matches!(code, ErrorCode::ServiceNotReady | ErrorCode::TooManyRequests)
-        });
+        let passing = match error.code() {
+            None => error.is_retryable(),
+            // "Consumer not found": the request crossed with the broker's close.
+            Some(ErrorCode::MetadataError | ErrorCode::ConsumerNotFound) => self.attachment.binding().is_none(),
+            Some(code) => matches!(code, ErrorCode::ServiceNotReady | ErrorCode::TooManyRequests),
+        };
         if !passing && !self.started {
             common.notes.push_back(Note::Failed(self.id, error));
         } else if !passing && !matches!(self.step, Step::Resolve(_)) {
