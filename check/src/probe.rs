@@ -199,9 +199,21 @@ impl Probe {
         self.control(
             |broker| broker.compact(&self.topic),
             |admin| {
+                // A compaction covers only what can be read, which on a new topic takes a moment.
+                let end = admin.get(&self.topic, "/internalStats")?["lastConfirmedEntry"].clone();
+                eventually(self.patience(), "the last readable entry", end, || {
+                    let (Position(ledger, entry), _) = self.reader(Position::LATEST)?.last_id()?;
+                    Ok(json!(format!("{ledger}:{entry}")))
+                })?;
                 admin.must("PUT", &self.topic, "/compaction", &Value::Null)?;
                 let status = || Ok(admin.get(&self.topic, "/compaction")?["status"].clone());
-                eventually(self.patience(), "the compaction's status", "SUCCESS", status)
+                eventually(self.patience(), "the compaction's status", "SUCCESS", status)?;
+                // That is the compactor's word. The topic takes the new ledger into use a little later.
+                eventually(self.patience(), "whether the compacted ledger is in use", true, || {
+                    let stats = admin.get(&self.topic, "/internalStats")?;
+                    let written = &stats["cursors"]["__compaction"]["properties"]["CompactedTopicLedger"];
+                    Ok(written.is_number() && *written == stats["compactedLedger"]["ledgerId"])
+                })
             },
         )
     }

@@ -167,8 +167,9 @@ impl Lab {
     pub async fn compact(&self, topic: &str) {
         self.control(topic, |broker| broker.compact(topic), "PUT", "/compaction", "");
         if let Backend::Pulsar(pulsar) = &self.backend {
+            let get = |route: &str| pulsar.admin("GET", &format!("{}/{route}", topic.replace("://", "/")), "");
             self.eventually(|| {
-                pulsar.admin("GET", &format!("{}/compaction", topic.replace("://", "/")), "").contains("SUCCESS")
+                get("compaction").contains("SUCCESS") && get("internalStats").contains("CompactedTopicLedger")
             })
             .await;
         }

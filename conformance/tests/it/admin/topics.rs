@@ -146,6 +146,9 @@ async fn compaction_keeps_the_last_values(lab: Lab) {
     assert_eq!(admin.compaction(&topic).await.unwrap(), Compaction::NotRun);
     admin.compact(&topic).await.unwrap();
     becomes(&lab, Compaction::Done, async || admin.compaction(&topic).await).await;
-    let reader = lab.client().reader(ReaderOptions::new(&topic).read_compacted(true)).await.unwrap();
-    assert_eq!(texts(&take(&reader, 1).await), ["new"]);
+    let first = async || {
+        let reader = lab.client().reader(ReaderOptions::new(&topic).read_compacted(true)).await?;
+        Ok(take(&reader, 1).await[0].payload().to_vec())
+    };
+    becomes(&lab, b"new".to_vec(), first).await;
 }
