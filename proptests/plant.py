@@ -58,8 +58,9 @@ def errors(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [it["message"] for it in messages if it["reason"] == "compiler-message" and it["message"]["level"] == "error"]
 
 
-def first_failure(simulator: Path, planted: str, seeds: int) -> re.Match[str] | None:
-    run = subprocess.run([simulator, "--count", str(seeds)], env={**os.environ, "PLANTED": planted}, capture_output=True, text=True)
+def first_failure(simulator: Path, planted: str, start: int, seeds: int) -> re.Match[str] | None:
+    command = [simulator, "--from", str(start), "--count", str(seeds)]
+    run = subprocess.run(command, env={**os.environ, "PLANTED": planted}, capture_output=True, text=True)
     return re.search(r"^seed (\d+) FAILED: (.*)", run.stdout, re.MULTILINE)
 
 
@@ -71,11 +72,11 @@ def main() -> int:
     if failed := errors(cargo_in_copy(texts, "build", "-p", "geminga-proptests", "--bin", "simulate")):
         sys.exit(failed[0]["rendered"])
     simulator = TARGET / "sim/simulate"
-    if failure := first_failure(simulator, "none", 400):
-        sys.exit(f"with no bug planted, {failure[0]}")
     missed = 0
     for number, bug in enumerate(bugs):
-        failure = first_failure(simulator, str(number), SEEDS)
+        failure = first_failure(simulator, str(number), 0, SEEDS)
+        if failure and (unplanted := first_failure(simulator, "none", int(failure[1]), 1)):
+            sys.exit(f"with no bug planted, {unplanted[0]}")
         missed += not failure
         print(f"| {bug['name']} | {int(failure[1]) + 1 if failure else 'MISSED'} | {failure[2][:100] if failure else ''} |", flush=True)
     return int(missed > 0)

@@ -168,6 +168,30 @@ mod tests {
     }
 
     #[test]
+    fn the_quiet_way_out_stops_just_before_a_grant_is_due() {
+        let (mut permits, budget) = (Permits::new(100, false).without_slow_start(), &mut ReceiveBudget::new(1 << 20));
+        assert_eq!((permits.grant(budget, false), budget.promised), (Some(100), 100 * ASSUMED_SIZE));
+        arrive(&mut permits, budget, 80, 0);
+        assert_eq!((0..80).take_while(|_| permits.dequeue_quietly()).count(), 49);
+        assert!(!permits.may_be_due());
+        permits.dequeue(budget, 1, 0);
+        assert_eq!(permits.grant(budget, false), Some(50));
+    }
+
+    #[test]
+    fn a_grant_is_what_the_budget_has_left_at_the_size_seen() {
+        let (mut permits, budget) = (Permits::new(1000, false).without_slow_start(), &mut ReceiveBudget::new(1 << 20));
+        permits.charge(budget, 2, 2 << 14);
+        permits.reset(budget);
+        let whole = permits.grant(budget, false).unwrap();
+        assert_eq!(whole as usize, budget.allowance(budget.promised) >> 14);
+        // These take one permit's worth of bytes each, but a quarter of the budget is held besides.
+        permits.charge(budget, whole, (whole as usize) << 14);
+        permits.enqueue(budget, 1, (whole as usize / 4) << 14);
+        assert_eq!(permits.grant(budget, false), Some(whole - whole / 4));
+    }
+
+    #[test]
     fn an_overdraft_is_made_good() {
         let (mut permits, budget) = (Permits::new(1, false), &mut ReceiveBudget::new(1 << 20));
         permits.grant(budget, false);

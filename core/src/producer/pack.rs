@@ -118,6 +118,28 @@ mod tests {
     }
 
     #[test]
+    fn only_a_compressed_copy_is_extra_memory_and_chunks_take_it_even_if_it_grew() {
+        assert_eq!(pack(100, Compression::None, 200, None).unwrap().extra, 0);
+        let packed = pack(100, Compression::Zlib, 50, Some(50)).unwrap();
+        assert!(packed.codec == Compression::Zlib && packed.total > 100 && packed.extra == packed.total);
+    }
+
+    #[test]
+    fn the_number_of_chunks_is_limited() {
+        assert_eq!(pack(MAX_CHUNKS, Compression::None, 10, Some(1)).unwrap().pieces.len(), MAX_CHUNKS);
+        assert_eq!(pack(MAX_CHUNKS + 2, Compression::None, 10, Some(1)).err().unwrap().kind(), ErrorKind::TooLarge);
+    }
+
+    #[test]
+    fn only_work_beyond_slicing_is_handed_out() {
+        for (codec, light) in [(Compression::None, true), (Compression::Lz4, false)] {
+            let payload = Bytes::from_static(b"abc");
+            let pack = Pack { payload, codec, level: None, room: 9, chunk: None, key: None, spare: Vec::new() };
+            assert_eq!((pack.is_light(), pack.size()), (light, 3));
+        }
+    }
+
+    #[test]
     fn a_message_that_fits_only_uncompressed_goes_uncompressed() {
         assert_eq!(pack(100, Compression::Zlib, 100, None).unwrap().codec, Compression::None);
         assert_eq!(pack(100, Compression::Zlib, 200, None).unwrap().codec, Compression::Zlib);

@@ -89,6 +89,18 @@ impl KeyHash {
 mod tests {
     use super::*;
 
+    #[test]
+    fn javas_hashes_lose_their_top_bit_and_a_custom_router_is_called() {
+        // This key's string hash is `i32::MIN`.
+        assert_eq!(KeyHash::JavaString.partition("polygenelubricants", 7), 0);
+        assert_eq!(KeyHash::JavaString.partition("a", u32::MAX), 97);
+        for key in ["a", "ab", "abc", "hello"] {
+            assert_eq!(KeyHash::Murmur3.partition(key, u32::MAX), murmur3(key.as_bytes()) % (1 << 31));
+        }
+        let Routing::Custom(router) = Routing::custom(|_, partitions| partitions - 1) else { panic!("not custom") };
+        assert_eq!(router.route(&Outgoing::new("x"), 7), 6);
+    }
+
     /// The partitions, out of 7, that sends by the `pulsar` crate 6.9.1 reached on Apache Pulsar.
     #[test]
     fn keys_are_routed_as_the_pulsar_crate_routes_them() {

@@ -50,6 +50,7 @@ fn endless_redirects_end_in_an_error() {
     on_lookup(&mut script, |host, id| redirect(id, host));
     script.client.open_producer(&script.clock, "t").unwrap();
     assert!(script.opened().unwrap_err().to_string().contains("redirected more than 20 times"));
+    assert_eq!(script.all("LOOKUP").len() % 21, 0, "each attempt is one lookup and twenty more");
 }
 
 #[test]

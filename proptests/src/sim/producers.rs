@@ -306,6 +306,7 @@ impl World {
             panic!("send {number} is {fate:?} but stored");
         }
         assert!(send.copies == 1 || !self.plan.deduplication, "send {number} is stored twice despite de-duplication");
+        assert!(send.copies == 1 || send.transaction.is_none(), "send {number} is committed twice");
         assert!(
             send.key == leader_key || producer.keys == KeyBatching::Mixed,
             "send {number} is in another key's batch"
