@@ -46,7 +46,7 @@ async fn torment(url: &str, timeout: u32, restarts: usize, restart: impl Fn()) {
         client.consumer(options).await.unwrap().close().await.unwrap();
     }
 
-    // The example takes ten at a time, so its transactions cut through these batches.
+    // These batches do not divide the example's queue, so it must take care not to cut through them.
     let feeder = client.producer(ProducerOptions::new(&input).batching(Batching::default().max_messages(7)));
     let (feeder, mut fed, mut kills, mut restarted) = (feeder.await.unwrap(), 0, 0, 0);
     for round in 0.. {

@@ -20,13 +20,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let client = Client::new(Tokio::current(), ClientOptions::new(url).transactions(true))?;
     let options = ConsumerOptions::new(input, "exactly-once").subscription_type(SubscriptionType::Shared);
-    let consumer = client.consumer(options.initial_position(InitialPosition::Earliest)).await?;
+    let consumer = client.consumer(options.initial_position(InitialPosition::Earliest).queue_size(10)).await?;
     let producer = client.producer(output).await?;
 
     let mut messages = Vec::new();
     loop {
         messages.clear();
-        consumer.recv_many(&mut messages, 10).await?;
+        // Taking all that is queued ends on a whole batch. A broker that restarts forgets the acks of a part of one.
+        consumer.recv_many(&mut messages, usize::MAX).await?;
         println!("processing {}", messages.len());
         match process(&client, &consumer, &producer, &messages, timeout).await {
             Ok(()) => println!("committed {}", messages.len()),
