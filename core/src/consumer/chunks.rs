@@ -19,7 +19,7 @@ pub(super) struct Reassembler {
     /// producer resent are among them, so that they go when the message does and not before.
     pub(super) spans: BTreeMap<Position, Vec<Position>>,
     /// The latest messages that were completed, to know the tail of a resend.
-    completed: VecDeque<(String, u64)>,
+    completed: VecDeque<(String, u64, Position)>,
     /// The latest messages that were acknowledged, so that a second ack is no error.
     acked: VecDeque<Position>,
 }
@@ -96,7 +96,7 @@ impl Reassembler {
         }
         let partial = is_last.then(|| self.partial.remove(index))?;
         if partial.damage.is_none() {
-            remember(&mut self.completed, (partial.uuid.clone(), metadata.publish_time));
+            remember(&mut self.completed, (partial.uuid.clone(), metadata.publish_time, position));
         }
         Some(partial)
     }
@@ -122,10 +122,12 @@ impl Reassembler {
         self.partial.iter().map(|partial| partial.last_heard).min()
     }
 
-    /// Whether it is the start of a resend of a message that came whole.
+    /// Whether it is the start of a resend of a message that came whole, and not that message's own chunks again.
     pub(super) fn is_resend(&self, partial: &Partial) -> bool {
         let time = partial.sample.metadata().publish_time;
-        partial.first.is_some() && self.completed.iter().any(|(uuid, own)| *uuid == partial.uuid && *own == time)
+        let copies = self.completed.iter().filter(|(uuid, own, _)| *uuid == partial.uuid && *own == time);
+        let end = copies.map(|&(_, _, last)| last).max();
+        partial.first.is_some() && end.is_some_and(|end| partial.positions.iter().all(|&position| position > end))
     }
 
     /// The earliest chunk of any message that is not complete at or before `position`.
@@ -224,8 +226,11 @@ mod tests {
         assert_eq!((all.bytes(), all.floor(at(9))), (2 * HELD, Some(at(0))));
         let whole = add(all, "a", 2, 5).unwrap();
         assert_eq!((whole.first, whole.pieces.len(), whole.positions.len(), all.bytes()), (Some(at(2)), 3, 6, 0));
-        for (uuid, id, is_resend) in [("a", 0, true), ("a", 1, false), ("b", 0, false)] {
-            add(all, uuid, id, 6);
+        // The last is a redelivery, whose ack would lose the message.
+        for (uuid, id, entry, is_resend) in
+            [("a", 0, 6, true), ("a", 1, 6, false), ("b", 0, 6, false), ("a", 0, 2, false)]
+        {
+            add(all, uuid, id, entry);
             let partial = all.evict(0, 0).unwrap();
             assert_eq!(all.is_resend(&partial), is_resend);
         }

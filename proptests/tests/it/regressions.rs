@@ -280,6 +280,26 @@ fn a_reader_that_starts_at_a_time_survives_an_unload_at_any_moment() {
 }
 
 #[test]
+fn a_position_saved_behind_a_commit_marker_is_no_gap() {
+    let mut pair = Pair::new(|options| options);
+    let producer = pair.client.open_producer(&pair.now, "t").unwrap();
+    let transaction = pair.client.begin(&pair.now, Duration::from_secs(60)).unwrap();
+    pair.run(20);
+    pair.client.producer(producer).unwrap().send(&pair.now, &Outgoing::new("old").transaction(transaction)).unwrap();
+    pair.client.commit(&pair.now, transaction).unwrap();
+    pair.run(30);
+    let start = StartAt::Time(UNIX_EPOCH + Duration::from_secs(60));
+    let reader = pair.client.open_reader(&pair.now, ReaderOptions::new("t").start(start)).unwrap();
+    pair.expect(reader, &[]);
+    let saved = pair.client.consumer(reader).unwrap().position().unwrap();
+    pair.cluster.crash();
+    pair.cut();
+    pair.publish(&[&["new"]]);
+    let resumed = pair.client.open_reader(&pair.now, ReaderOptions::new("t").start(StartAt::Saved(saved))).unwrap();
+    pair.expect(resumed, &["new"]);
+}
+
+#[test]
 fn a_transactional_send_whose_receipt_is_lost_is_not_committed_twice() {
     let mut pair = Pair::new(|options| options);
     let consumer = pair.subscribe(SubscriptionType::Shared);

@@ -122,8 +122,10 @@ impl Source {
             }
             (Step::Resolve(start), Some(last)) => {
                 let known = last.acked.or(last.id.map(position_of).filter(|_| start == Start::Latest));
-                self.cursor =
-                    Cursor::new(known.map_or(Place::START, |position| Place::at(Mark::after(position))), false);
+                let mut place = known.map_or(Place::START, |position| Place::at(Mark::after(position)));
+                // The cursor can stand on a transaction's marker, which never comes to show that the place still exists.
+                place.from = last.id.map_or(place.from, |id| position_of(id).min(place.from));
+                self.cursor = Cursor::new(place, false);
                 self.go_live(cx, common);
             }
             (Step::Seek(start), _) => self.sought(cx, common, start),
