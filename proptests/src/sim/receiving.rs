@@ -223,7 +223,11 @@ impl World {
         let (own, subscription) = (&self.consumers[consumer], &self.subscriptions[index]);
         let ordered = !subscription.is_shared() && self.store.logs[log].role != Role::Retries(index);
         // On a shared subscription, the copy that a new attachment brings and the one that a nack asks for can both come.
-        let crossed = subscription.is_shared() && (1..own.may_repeat).contains(&mark.first_nacked);
+        // Each copy is of the whole entry, whichever member was nacked.
+        let rows = &self.store.logs[log].rows;
+        let mut members =
+            rows.iter().zip(&subscription.logs[&log].marks).filter(|(it, _)| it.position == rows[row].position);
+        let crossed = subscription.is_shared() && members.any(|(_, it)| (1..own.may_repeat).contains(&it.first_nacked));
         // An abort makes a broker send everything again, whoever's transaction it was.
         let aborts = !self.transactions.is_empty()
             && subscription.logs.values().flat_map(|it| &it.marks).any(|it| it.in_transaction);
