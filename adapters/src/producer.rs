@@ -98,7 +98,8 @@ impl Producer {
     }
 
     /// Takes no more sends from any clone, waits for those that are pending, and detaches, all within the operation
-    /// timeout. It fails with [`Undelivered`](crate::ErrorKind::Undelivered) if any of them does.
+    /// timeout. It fails with [`Undelivered`](crate::ErrorKind::Undelivered) if any of them does, or if an earlier
+    /// send failed and neither its receipt nor a flush has shown that.
     ///
     /// It can be called again. If the future is dropped, the close carries on.
     pub async fn close(&self) -> Result<(), Error> {

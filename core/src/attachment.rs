@@ -49,7 +49,7 @@ enum State {
     Opening(Binding, CallId),
     Attached(Binding, Time),
     BackingOff,
-    Closing(CallId),
+    Closing(WireId, CallId),
     Ended,
 }
 
@@ -130,9 +130,14 @@ impl Attachment {
                     self.failed(cx, error)
                 }
             },
-            (Signal::Reply(call, reply), &State::Closing(own)) if call == own => {
-                self.state = State::Ended;
+            (Signal::Reply(call, reply), &State::Closing(_, own)) if call == own => {
+                self.abandon(cx);
                 Change::Closed(reply.map(drop))
+            }
+            // The broker let go first. It will confirm the close, but has dropped what came just ahead of it.
+            (Signal::Detached { wire, error, .. }, &State::Closing(own, _)) if wire == own => {
+                self.abandon(cx);
+                Change::Closed(Err(error))
             }
             (Signal::Detached { wire, error, .. }, State::Opening(binding, _)) if wire == binding.wire => {
                 self.leave(cx, false);
@@ -201,7 +206,7 @@ impl Attachment {
 
     /// Ends the attachment. Gives `true` if it is over; otherwise [`Change::Closed`] follows.
     pub(crate) fn close(&mut self, cx: &mut Cx<'_>, deadline: Time) -> bool {
-        if matches!(self.state, State::Closing(_)) {
+        if matches!(self.state, State::Closing(..)) {
             return false;
         }
         let Some(binding) = self.held().filter(|held| cx.peer(held.link).is_some() && self.role != Role::Coordinator)
@@ -209,8 +214,8 @@ impl Attachment {
             self.abandon(cx);
             return true;
         };
-        self.leave(cx, false);
-        self.state = State::Closing(self.send_close(cx, binding, self.target, deadline));
+        self.stop_waiting(cx);
+        self.state = State::Closing(binding.wire, self.send_close(cx, binding, self.target, deadline));
         false
     }
 
@@ -290,9 +295,15 @@ impl Attachment {
                 let deadline = cx.operation_deadline();
                 self.send_close(cx, binding, Target::Nobody, deadline);
             }
+        } else if let State::Closing(wire, _) = self.state {
+            cx.unbind(wire);
         }
+        self.stop_waiting(cx);
+    }
+
+    fn stop_waiting(&mut self, cx: &mut Cx<'_>) {
         self.retry.cancel(cx);
-        if let State::Locating(call) | State::Opening(_, call) | State::Closing(call) =
+        if let State::Locating(call) | State::Opening(_, call) | State::Closing(_, call) =
             mem::replace(&mut self.state, State::Idle)
         {
             cx.forget(call);

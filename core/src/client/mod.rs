@@ -139,7 +139,10 @@ impl Client {
             let replaced = own.insert(topic.clone(), id);
             let is_idle = |id| !has_senders(id) && producers.get(&id).is_none_or(|producer| producer.is_idle());
             for id in std::iter::from_fn(|| own.evict(is_idle)).chain(replaced).collect::<Vec<_>>() {
-                own.unreported.merge(producers.get_mut(&id).map(|old| old.take_unreported()).unwrap_or_default());
+                if let Some(old) = producers.get_mut(&id) {
+                    own.unnoticed.merge(old.unnoticed());
+                    own.unreported.merge(old.take_unreported());
+                }
                 cx.signal(Target::Producer(id), Signal::Close);
             }
             Ok(id)
@@ -156,16 +159,22 @@ impl Client {
     pub fn flush_producer_set(&mut self, clock: &impl Clock, set: ProducerSetId) -> Vec<OperationId> {
         let (earlier, own) = (self.shared.operation(), self.parts.sets.get_mut(&set));
         let own = own.ok_or_else(|| Error::closed("set of producers"));
-        self.shared.done(earlier, own.and_then(|own| std::mem::take(&mut own.unreported).into_result()));
+        let result = own.and_then(|own| {
+            own.unnoticed = Default::default();
+            std::mem::take(&mut own.unreported).into_result()
+        });
+        self.shared.done(earlier, result);
         let flushes = self.producers_of(set).into_iter().filter_map(|id| Some(self.producer(id).ok()?.flush(clock)));
         flushes.chain([earlier]).collect()
     }
 
-    /// Ends a set, and closes its producers. Each of the operations is one [close](ProducerRef::close).
+    /// Ends a set, and closes its producers. Each of the operations is one [close](ProducerRef::close), and one more
+    /// stands for the producers that it has closed before.
     pub fn close_producer_set(&mut self, clock: &impl Clock, set: ProducerSetId) -> Vec<OperationId> {
         let producers = self.producers_of(set);
-        self.parts.sets.remove(&set);
-        producers.into_iter().filter_map(|id| Some(self.producer(id).ok()?.close(clock))).collect()
+        let (earlier, own) = (self.shared.operation(), self.parts.sets.remove(&set));
+        self.shared.done(earlier, own.map(|own| own.unnoticed).unwrap_or_default().into_result());
+        producers.into_iter().filter_map(|id| Some(self.producer(id).ok()?.close(clock))).chain([earlier]).collect()
     }
 
     /// Asks for a topic's partition count, as [`Output::Partitions`]. With `create`, the broker may create a topic

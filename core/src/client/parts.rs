@@ -178,7 +178,10 @@ impl Parts {
 
     pub(super) fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
         let mut closing = Closing { operations: vec![operation], ..Closing::default() };
-        self.sets.clear();
+        for id in sorted(self.sets.keys()) {
+            let earlier = self.sets.remove(&id).and_then(|set| set.unnoticed.into_result().err());
+            closing.error = closing.error.take().or(earlier);
+        }
         self.fail_queries(cx, &Error::closed("client"));
         each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
         for id in sorted(self.producers.keys()) {

@@ -1,5 +1,8 @@
 //! Callers who wait for earlier sends, and the failures that they must hear of.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
 use crate::context::Cx;
 use crate::{Error, ErrorKind, OperationId, Output};
 
@@ -7,7 +10,18 @@ use crate::{Error, ErrorKind, OperationId, Output};
 pub(super) struct Flushes {
     waiting: Vec<Flush>,
     /// Failures that no flush has reported.
-    pub(super) unreported: Failures,
+    unreported: Failures,
+    /// How many of those the application has seen in their own results.
+    noticed: Arc<AtomicU64>,
+    /// The first cause since the application had seen them all.
+    unnoticed_cause: Option<Error>,
+}
+
+/// Goes with a failed batch, to count it when the application reads its result.
+#[derive(Debug)]
+pub(super) struct Notice {
+    uncounted: AtomicU32,
+    noticed: Arc<AtomicU64>,
 }
 
 struct Flush {
@@ -26,7 +40,21 @@ pub(crate) struct Failures {
 
 impl Flushes {
     pub(super) fn start(&mut self, operation: OperationId) {
-        self.waiting.push(Flush { operation, parts: 1, failures: std::mem::take(&mut self.unreported) });
+        let failures = self.take_unreported();
+        self.waiting.push(Flush { operation, parts: 1, failures });
+    }
+
+    pub(super) fn take_unreported(&mut self) -> Failures {
+        if self.unreported.count > 0 {
+            self.noticed = Arc::default();
+        }
+        std::mem::take(&mut self.unreported)
+    }
+
+    /// The failures that neither a flush nor their own results have shown, which a close must not hide.
+    pub(super) fn unnoticed(&self) -> Failures {
+        let count = self.unreported.count - self.noticed.load(Relaxed);
+        Failures { count, first: self.unnoticed_cause.clone().filter(|_| count > 0) }
     }
 
     pub(super) fn add_part(&mut self) {
@@ -41,11 +69,21 @@ impl Flushes {
         }
     }
 
-    pub(super) fn failed(&mut self, count: u32, error: &Error) {
-        if self.waiting.is_empty() {
+    pub(super) fn failed(&mut self, count: u32, error: &Error) -> Notice {
+        self.waiting.iter_mut().for_each(|flush| flush.failures.add(count, error));
+        let uncounted = if self.waiting.is_empty() { count } else { 0 };
+        if uncounted > 0 {
+            self.unnoticed_cause = self.unnoticed().first.or_else(|| Some(error.clone()));
             self.unreported.add(count, error);
         }
-        self.waiting.iter_mut().for_each(|flush| flush.failures.add(count, error));
+        Notice { uncounted: uncounted.into(), noticed: self.noticed.clone() }
+    }
+}
+
+impl Notice {
+    #[cold]
+    pub(super) fn take(&self) {
+        self.noticed.fetch_add(self.uncounted.swap(0, Relaxed).into(), Relaxed);
     }
 }
 

@@ -21,7 +21,7 @@ use geminga_proto::{Compression, ErrorCode, TopicName};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::flush::Failures;
-use self::flush::Flushes;
+use self::flush::{Flushes, Notice};
 pub use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::Verbatim;
 pub(crate) use self::pack::{MAX_CHUNKS, Pack, Packed};
@@ -226,7 +226,11 @@ impl Producer {
 
     /// The failures that the next flush would have reported.
     pub(crate) fn take_unreported(&mut self) -> Failures {
-        std::mem::take(&mut self.common.flushes.unreported)
+        self.common.flushes.take_unreported()
+    }
+
+    pub(crate) fn unnoticed(&self) -> Failures {
+        self.common.flushes.unnoticed()
     }
 
     pub(crate) fn close(&mut self, cx: &mut Cx<'_>, operation: Option<OperationId>) {
@@ -244,7 +248,7 @@ impl Producer {
             timer,
             detaching: None,
         }));
-        self.common.undelivered = Some(Failures::default());
+        self.common.undelivered = Some(self.common.flushes.unnoticed());
         self.count.stop(cx);
         cx.start_leaving(self.count.topic());
         cx.room_made = true;
@@ -565,9 +569,9 @@ impl Common {
         }
     }
 
-    fn failed(&mut self, count: u32, error: &Error) {
-        self.flushes.failed(count, error);
+    fn failed(&mut self, count: u32, error: &Error) -> Notice {
         self.undelivered.iter_mut().for_each(|failures| failures.add(count, error));
+        self.flushes.failed(count, error)
     }
 }
 

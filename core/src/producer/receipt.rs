@@ -6,6 +6,7 @@ use std::sync::Arc;
 use geminga_proto::MessageId;
 
 use super::body::Body;
+use super::flush::Notice;
 use crate::{BatchId, Error, Outgoing, ProducerId};
 
 /// Names one accepted send until its batch is [settled](Settled).
@@ -72,6 +73,7 @@ pub(super) struct Failure {
     pub(super) fate: Fate,
     pub(super) body: Body,
     pub(super) pinned: bool,
+    pub(super) notice: Option<Notice>,
 }
 
 impl Settled {
@@ -95,13 +97,17 @@ impl Settled {
         self.outcome.as_ref().err().map(|failure| &failure.error)
     }
 
-    /// The outcome of the message at a ticket's [index](Ticket::index).
+    /// The outcome of the message at a ticket's [index](Ticket::index). A failure that nobody has asked for in this
+    /// way is reported again when the producer closes.
     #[inline]
     pub fn result(&self, index: u32) -> Result<Sent, SendError> {
         match &self.outcome {
             Ok(Sent::Stored(id)) if self.count > 1 => Ok(Sent::Stored(id.with_batch(index, self.count))),
             Ok(sent) => Ok(*sent),
-            Err(failure) => Err(SendError { failure: failure.clone(), index }),
+            Err(failure) => {
+                failure.notice.iter().for_each(Notice::take);
+                Err(SendError { failure: failure.clone(), index })
+            }
         }
     }
 }
@@ -167,7 +173,7 @@ impl SendError {
     #[cold]
     pub fn never_sent(error: Error, message: &Outgoing<'_>) -> Self {
         let (body, pinned) = (Body::single(message, message.sequence_id.unwrap_or(0)), message.sequence_id.is_some());
-        Self { failure: Arc::new(Failure { error, fate: Fate::NeverSent, body, pinned }), index: 0 }
+        Self { failure: Arc::new(Failure { error, fate: Fate::NeverSent, body, pinned, notice: None }), index: 0 }
     }
 
     /// Why it failed.

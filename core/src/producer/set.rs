@@ -11,6 +11,8 @@ pub(crate) struct ProducerSet {
     capacity: usize,
     /// Failed sends of producers that have left the set, until a flush reports them.
     pub(crate) unreported: Failures,
+    /// Those of them that their own results had not shown either.
+    pub(crate) unnoticed: Failures,
     /// Each producer, and the tick of its last use.
     members: FxHashMap<TopicName, (ProducerId, u64)>,
     tick: u64,
@@ -18,7 +20,14 @@ pub(crate) struct ProducerSet {
 
 impl ProducerSet {
     pub(crate) fn new(template: ProducerOptions, capacity: usize) -> Self {
-        Self { template, capacity, unreported: Failures::default(), members: FxHashMap::default(), tick: 0 }
+        Self {
+            template,
+            capacity,
+            unreported: Failures::default(),
+            unnoticed: Failures::default(),
+            members: FxHashMap::default(),
+            tick: 0,
+        }
     }
 
     pub(crate) fn get(&mut self, topic: &TopicName) -> Option<ProducerId> {

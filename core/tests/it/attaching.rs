@@ -146,3 +146,38 @@ fn an_open_that_runs_out_of_time_names_the_last_refusal() {
     // The broker may still complete the one that it has not answered. It has refused the others.
     assert_eq!(script.all("CLOSE_PRODUCER").len(), 1);
 }
+
+#[test]
+fn a_close_waits_for_the_broker_and_a_late_notice_for_an_earlier_id_does_not_end_it() {
+    let mut script = Script::new(URL);
+    let producer = script.producer("t");
+    let (link, earlier) = script.attached();
+    close_by_broker(&mut script, None);
+    script.answer = Box::new(|heard| matches!(heard.command, Command::CloseProducer(_)).then(Vec::new));
+    script.client.producer(producer).unwrap().close(&script.clock);
+    script.tell(link, pb::CommandCloseProducer { producer_id: earlier, ..Default::default() });
+    script.pass(seconds(1));
+    let is_done = |script: &Script| script.events.iter().any(|event| matches!(event, Event::Done(_)));
+    assert!(!is_done(&script));
+    let Command::CloseProducer(close) = &script.all("CLOSE_PRODUCER")[0].command else { panic!("not a close") };
+    script.tell(link, pb::CommandSuccess { request_id: close.request_id, schema: None });
+    script.run();
+    assert!(is_done(&script));
+}
+
+#[test]
+fn a_lazy_producer_attaches_to_a_partition_when_it_first_sends_there() {
+    let mut script = Script::new(URL);
+    script.answer = Box::new(|heard| {
+        let Command::PartitionedMetadata(ask) = &heard.command else { return None };
+        let (request_id, response, partitions) = (ask.request_id, Some(0), Some(4));
+        let reply =
+            pb::CommandPartitionedTopicMetadataResponse { request_id, response, partitions, ..Default::default() };
+        Some(vec![reply.into()])
+    });
+    let producer = script.producer(ProducerOptions::new("t").lazy(true));
+    assert_eq!(script.all("PRODUCER").len(), 1);
+    ["a", "b", "c", "d"].into_iter().for_each(|key| _ = script.send(producer, Outgoing::new("x").key(key)));
+    script.run();
+    assert_eq!((script.all("PRODUCER").len(), script.all("SEND").len()), (4, 4));
+}

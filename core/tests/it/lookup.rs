@@ -150,3 +150,34 @@ fn an_open_that_times_out_is_closed_before_it_is_tried_again() {
         matches!(&script.all("CLOSE_PRODUCER")[0].command, Command::CloseProducer(close) if close.producer_id == script.attached().1)
     );
 }
+
+#[test]
+fn a_host_that_is_not_ready_is_not_asked_again_while_there_is_another() {
+    let mut script = Script::new("pulsar://one,two");
+    let mut refusing = None;
+    script.answer = Box::new(move |heard| {
+        let Command::PartitionedMetadata(ask) = &heard.command else { return None };
+        let (request_id, error) = (ask.request_id, ErrorCode::ServiceNotReady.to_wire());
+        let refusal = pb::CommandError { request_id, error, message: String::new() };
+        (*refusing.get_or_insert_with(|| heard.host.clone()) == heard.host).then(|| vec![refusal.into()])
+    });
+    script.producer("t");
+    let asked = hosts(&script, "PARTITIONED_METADATA");
+    assert!(asked.len() == 2 && asked[0] != asked[1], "{asked:?}");
+}
+
+#[test]
+fn a_listing_asks_for_the_domains_that_are_wanted() {
+    use pb::command_get_topics_of_namespace::Mode;
+    for (domains, mode) in [
+        (TopicDomains::Persistent, Mode::Persistent),
+        (TopicDomains::NonPersistent, Mode::NonPersistent),
+        (TopicDomains::Both, Mode::All),
+    ] {
+        let mut script = Script::new(URL);
+        script.client.topics(&script.clock, "public/default", domains).unwrap();
+        script.run();
+        let asked = &script.all("GET_TOPICS_OF_NAMESPACE")[0].command;
+        assert!(matches!(asked, Command::GetTopicsOfNamespace(ask) if ask.mode() == mode));
+    }
+}

@@ -122,3 +122,31 @@ fn written_does_not_wait_for_a_receipt() {
         assert_eq!(script.events.iter().any(|event| matches!(event, Event::Done(_))), !stalled);
     }
 }
+
+#[test]
+fn a_replay_that_the_broker_is_still_storing_is_not_overtaken_and_does_not_fail() {
+    for (chunking, frames) in [(Chunking::Off, 1), (Chunking::AtSize(1), 2)] {
+        let mut script = Script::new(URL);
+        let producer = script.producer(ProducerOptions::new("t").batching(None).chunking(chunking));
+        let [old, new] = ["ab", "c"].map(|payload| script.send(producer, payload));
+        script.run();
+        script.answer = Box::new(|heard| {
+            let Command::Producer(open) = &heard.command else { return None };
+            let (request_id, last_sequence_id) = (open.request_id, Some(0));
+            Some(vec![pb::CommandProducerSuccess { request_id, last_sequence_id, ..Default::default() }.into()])
+        });
+        let (link, producer_id) = script.attached();
+        script.heard.clear();
+        script.tell(link, pb::CommandCloseProducer { producer_id, ..Default::default() });
+        script.run();
+        assert_eq!(sent(&script), vec![(0, 1); frames]);
+        (1..frames).for_each(|_| script.receipt(0, 7));
+        refuse(&mut script, 0, ErrorCode::PersistenceError);
+        script.pass(seconds(1));
+        (1..frames).for_each(|_| script.receipt(0, 8));
+        script.receipt(0, -1);
+        script.receipt(1, 9);
+        assert!(matches!(script.outcome(old), Some(Ok(Sent::Duplicate { .. }))));
+        assert!(matches!(script.outcome(new), Some(Ok(Sent::Stored(_)))));
+    }
+}

@@ -100,6 +100,16 @@ impl Pair {
         self.client.open_consumer(&self.now, options.nack_delay(Backoff::fixed(Duration::ZERO))).unwrap()
     }
 
+    /// Waits for an operation to end.
+    fn failure_of(&mut self, operation: OperationId) -> Option<ErrorKind> {
+        self.run(20);
+        let done = self.events.iter().find_map(|event| match event {
+            Event::Done(done) if done.operation() == operation => Some(done),
+            _ => None,
+        });
+        done.unwrap().clone().into_result().err().map(|error| error.kind())
+    }
+
     fn with<T>(
         &mut self,
         id: ConsumerId,
@@ -318,4 +328,39 @@ fn a_transactional_send_whose_receipt_is_lost_is_not_committed_twice() {
     // It may fail at once or later. Either way nothing of it may show.
     _ = pair.client.commit(&pair.now, transaction);
     pair.expect(consumer, &[]);
+}
+
+#[test]
+fn a_close_reports_an_earlier_failure_unless_its_result_was_read() {
+    for read in [false, true] {
+        let mut pair = Pair::new(|options| options);
+        let producer = pair.client.open_producer(&pair.now, "t").unwrap();
+        pair.run(20);
+        pair.cluster.fail_next(CommandKind::Send, ErrorCode::NotAllowedError);
+        pair.client.producer(producer).unwrap().send(&pair.now, &"refused".into()).unwrap();
+        pair.run(20);
+        let settled = pair.events.iter().find_map(|it| if let Event::Settled(it) = it { Some(it) } else { None });
+        if read {
+            (0..2).for_each(|_| assert!(settled.unwrap().result(0).is_err()));
+        }
+        let close = pair.client.producer(producer).unwrap().close(&pair.now);
+        assert_eq!(pair.failure_of(close), (!read).then_some(ErrorKind::Undelivered));
+    }
+}
+
+#[test]
+fn a_close_reports_a_last_ack_that_crossed_with_an_unload() {
+    for unload in [false, true] {
+        let mut pair = Pair::new(|options| options);
+        pair.publish(&[&["acked"]]);
+        let consumer = pair.subscribe(SubscriptionType::Exclusive);
+        let ids = pair.expect(consumer, &["acked"]);
+        if unload {
+            pair.cluster.unload("t").unwrap();
+        }
+        pair.with(consumer, |it, now| it.ack(now, ids[0]));
+        let close = pair.with(consumer, |it, now| Ok(it.close(now)));
+        assert_eq!(pair.failure_of(close), unload.then_some(ErrorKind::Undelivered));
+        assert_eq!(pair.cluster.backlog("t", "s").unwrap(), u64::from(unload));
+    }
 }

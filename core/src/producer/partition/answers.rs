@@ -112,9 +112,10 @@ impl Partition {
         entry.uncertain |=
             matches!(error.code(), Some(ErrorCode::PersistenceError | ErrorCode::UnknownError | ErrorCode::Other(_)));
         (entry.refusal, entry.refused) = (Some(error.clone()), true);
-        // A stored last chunk would make the whole look like a duplicate when it came again.
-        let hopeless =
-            !error.is_retryable() || entry.frames() > 1 || (entry.uncertain && entry.transaction().is_some());
+        // A stored last chunk would make the whole look like a duplicate when it came again. That is no harm if the
+        // broker had taken a whole copy before this attachment.
+        let torn = entry.frames() > 1 && entry.first >= self.fresh_from;
+        let hopeless = !error.is_retryable() || torn || (entry.uncertain && entry.transaction().is_some());
         if hopeless {
             self.fail(cx, common, serial, error.clone());
         }
@@ -175,8 +176,8 @@ impl Partition {
                 Ok(sent)
             }
             Err(error) => {
-                common.failed(count, &error);
-                Err(Arc::new(Failure { error, fate, body, pinned: entry.pinned }))
+                let notice = Some(common.failed(count, &error));
+                Err(Arc::new(Failure { error, fate, body, pinned: entry.pinned, notice }))
             }
         };
         common.emit(cx, Event::Settled(Settled { producer: common.id, batch: entry.id, count, outcome }));

@@ -178,9 +178,12 @@ impl Partition {
         }
         // An answer names its entry only by the sequence id, so an id that does not rise must be alone in flight.
         // A broker can also store a plain send ahead of a transactional one that came before it.
+        // It refuses a second copy while it still stores the first, and a new entry must not pass that one.
         let ambiguous = entry.handed == 0
             && self.queue.in_flight > 0
-            && (entry.first <= self.last_handed || entry.transaction().is_some() != self.last_was_transactional);
+            && (entry.first <= self.last_handed
+                || entry.transaction().is_some() != self.last_was_transactional
+                || (self.last_handed < self.fresh_from && entry.first >= self.fresh_from));
         if ambiguous || matches!(entry.stage, Stage::Raw | Stage::Working(_)) {
             return false;
         }
