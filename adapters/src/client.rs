@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use geminga_core::{Address, Output};
+use geminga_core::{Address, Output, internal};
 
 use crate::auth::Authentication;
 use crate::driver::{Core, Driver, Owner, Resolver, SecuritySettings};
 use crate::inlet::Inlet;
+use crate::observe::{HandleKind, Interceptor, Observers, StateChanges};
 use crate::runtime::Runtime;
 use crate::{
     ClientOptions, Consumer, ConsumerOptions, Error, Producer, ProducerOptions, ProducerSet, Reader, ReaderOptions,
@@ -41,6 +42,7 @@ impl Client {
             options: options.into(),
             resolver: None,
             security: SecuritySettings::default(),
+            observers: Observers::default(),
         }
     }
 
@@ -57,19 +59,29 @@ impl Client {
 
     /// Opens a consumer. It is attached to every partition when this returns.
     pub async fn consumer(&self, options: ConsumerOptions) -> Result<Consumer, Error> {
-        Inlet::open(self, |core, clock| core.open_consumer(clock, options)).await.map(Consumer::new)
+        let (topics, subscription) = internal::consumer_source(&options);
+        let source = (topics, Some(subscription));
+        Inlet::open(self, HandleKind::Consumer, source, |core, clock| core.open_consumer(clock, options))
+            .await
+            .map(Consumer::new)
     }
 
     /// Opens a reader from a topic or [`ReaderOptions`].
     pub async fn reader(&self, options: impl Into<ReaderOptions>) -> Result<Reader, Error> {
         let options = options.into();
-        Inlet::open(self, |core, clock| core.open_reader(clock, options)).await.map(Reader::new)
+        let source = (internal::reader_source(&options), None);
+        Inlet::open(self, HandleKind::Reader, source, |core, clock| core.open_reader(clock, options))
+            .await
+            .map(Reader::new)
     }
 
     /// Opens a table view from a topic or [`ReaderOptions`]. It has all that the topic had when this returns.
     pub async fn table_view(&self, options: impl Into<ReaderOptions>) -> Result<TableView, Error> {
         let options = options.into();
-        Inlet::open(self, |core, clock| core.open_table_view(clock, options)).await.map(TableView::new)
+        let source = (internal::reader_source(&options), None);
+        Inlet::open(self, HandleKind::TableView, source, |core, clock| core.open_table_view(clock, options))
+            .await
+            .map(TableView::new)
     }
 
     /// Begins a transaction, which is aborted unless it is committed within `timeout`. The client's options must
@@ -95,6 +107,12 @@ impl Client {
     pub async fn schema(&self, topic: &str, version: Option<&[u8]>) -> Result<Option<SchemaInfo>, Error> {
         let output = self.driver().operate(|core, clock| core.schema(clock, topic, version)).await?;
         Ok(if let Output::Schema(schema) = output { schema } else { None })
+    }
+
+    /// Follows the states of all its producers, consumers, readers and table views. The present state of each comes
+    /// first, so that nothing falls in between.
+    pub fn state_changes(&self) -> StateChanges {
+        StateChanges::new(self.driver())
     }
 
     /// What the client holds now.
@@ -127,6 +145,7 @@ pub struct ClientBuilder {
     options: ClientOptions,
     resolver: Option<Resolver>,
     security: SecuritySettings,
+    observers: Observers,
 }
 
 impl ClientBuilder {
@@ -159,12 +178,27 @@ impl ClientBuilder {
         self
     }
 
+    /// Adds an interceptor. They run in the order that they were added.
+    pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
+        self.observers.interceptors.push(Box::new(interceptor));
+        self
+    }
+
+    /// Makes a `tracing` span for each send, receive, ack and reconnect, at the level `INFO` and with the target
+    /// `geminga`. Default: off.
+    pub fn spans(mut self, on: bool) -> Self {
+        self.observers.spans = on;
+        self
+    }
+
     /// Makes the client, or says which setting is wrong. It reads certificates and keys once, to check them.
     pub fn build(self) -> Result<Client, Error> {
         let (now, seed) = ((self.runtime.now(), SystemTime::now()), RandomState::new().hash_one(std::process::id()));
         let (security, options) = self.security.finish(self.options)?;
         let core = Core::new(&now, options.offload(true), seed)?;
-        Ok(Client { owner: Arc::new(Driver::start(self.runtime, core, self.resolver, security)) })
+        Ok(Client {
+            owner: Arc::new(Driver::start(self.runtime, core, self.resolver, security, self.observers.if_any())),
+        })
     }
 }
 

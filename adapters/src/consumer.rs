@@ -5,6 +5,7 @@ use std::time::Duration;
 use geminga_core::Handle;
 
 use crate::inlet::{Inlet, receiving};
+use crate::observe::AckKind;
 use crate::{Error, MessageId, TopicName, Transaction};
 
 /// Receives from a topic, a list or a pattern, through one subscription. Clones share it: any can receive, and any can
@@ -34,26 +35,32 @@ impl Consumer {
     /// Queues an ack for each, or for none if one is refused.
     pub fn ack_all(&self, messages: impl IntoIterator<Item = impl Into<MessageId>>) -> Result<(), Error> {
         let ids = ids(messages);
-        self.0.call(|mut consumer, clock| consumer.ack_all(clock, &ids))
+        self.0.settle(AckKind::Individual, &ids, |mut consumer, clock| consumer.ack_all(clock, &ids))
     }
 
     /// Queues an ack for this message and all before it in its partition. Exclusive and Failover only.
     pub fn ack_cumulative(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.ack_cumulative(clock, id))
+        self.0.settle(AckKind::Cumulative, &[id], |mut consumer, clock| consumer.ack_cumulative(clock, id))
     }
 
     /// Sends acks at once, and waits until the broker has handled them. For part of a batch, that has an effect only if
     /// the broker has batch-index acks on. After a timeout, or if the future is dropped, they may still be applied.
     pub async fn ack_confirmed(&self, messages: impl IntoIterator<Item = impl Into<MessageId>>) -> Result<(), Error> {
         let ids = ids(messages);
-        self.0.operate(|mut consumer, clock| consumer.ack_confirmed(clock, &ids)).await.map(drop)
+        self.0
+            .settle_confirmed(AckKind::Individual, &ids, |mut consumer, clock| consumer.ack_confirmed(clock, &ids))
+            .await
     }
 
     /// As [`ack_confirmed`](Self::ack_confirmed), for a cumulative ack.
     pub async fn ack_cumulative_confirmed(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
-        self.0.operate(|mut consumer, clock| consumer.ack_cumulative_confirmed(clock, id)).await.map(drop)
+        self.0
+            .settle_confirmed(AckKind::Cumulative, &[id], |mut consumer, clock| {
+                consumer.ack_cumulative_confirmed(clock, id)
+            })
+            .await
     }
 
     /// Acknowledges within a transaction. The commit waits for the broker's answer, and fails if that is a refusal.
@@ -63,13 +70,15 @@ impl Consumer {
         messages: impl IntoIterator<Item = impl Into<MessageId>>,
     ) -> Result<(), Error> {
         let ids = ids(messages);
-        self.0.call(|mut consumer, clock| consumer.ack_in(clock, transaction.into(), &ids)).map(drop)
+        self.0.settle(AckKind::Individual, &ids, |mut consumer, clock| consumer.ack_in(clock, transaction.into(), &ids))
     }
 
     /// As [`ack_in`](Self::ack_in), for a cumulative ack.
     pub fn ack_cumulative_in(&self, transaction: &Transaction, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.ack_cumulative_in(clock, transaction.into(), id)).map(drop)
+        self.0.settle(AckKind::Cumulative, &[id], |mut consumer, clock| {
+            consumer.ack_cumulative_in(clock, transaction.into(), id)
+        })
     }
 
     /// Sends the queued acks now, without waiting for them.
@@ -86,20 +95,20 @@ impl Consumer {
     /// get the unacknowledged rest of its batch.
     pub fn nack(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.nack(clock, id))
+        self.0.settle(AckKind::Nack, &[id], |mut consumer, clock| consumer.nack(clock, id))
     }
 
     /// As [`nack`](Self::nack), with this delay.
     pub fn retry_after(&self, message: impl Into<MessageId>, delay: Duration) -> Result<(), Error> {
         let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.retry_after(clock, id, delay))
+        self.0.settle(AckKind::Nack, &[id], |mut consumer, clock| consumer.retry_after(clock, id, delay))
     }
 
     /// Copies a message to the dead-letter topic now, whatever attempts it has left, and acknowledges it once the copy
     /// is stored. The consumer needs a [policy](crate::ConsumerOptions::dead_letter).
     pub fn dead_letter(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
-        self.0.call(|mut consumer, clock| consumer.dead_letter(clock, id))
+        self.0.settle(AckKind::DeadLetter, &[id], |mut consumer, clock| consumer.dead_letter(clock, id))
     }
 
     /// Has every message that is not acknowledged delivered again, at once.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use geminga_core::{ConsumerId, ConsumerRef, Handle, OperationId, Output};
 
 use crate::driver::{Core, Driver, Interest, Waiter};
+use crate::observe::{AckKind, AckWatch, HandleInfo, HandleKind};
 use crate::{Client, Error, ErrorKind, Message, MessageId, State, Status};
 
 /// Clones share the consumer, and each has its own place among the waiters, for use as a stream.
@@ -21,22 +22,31 @@ pub(crate) struct Inlet {
 struct Shared {
     client: Client,
     id: ConsumerId,
+    info: HandleInfo,
+    /// Whether the client has observers.
+    is_observed: bool,
 }
 
 impl Inlet {
     pub(crate) async fn open(
         client: &Client,
+        kind: HandleKind,
+        (destination, subscription): (String, Option<String>),
         open: impl FnOnce(&mut Core, &Driver) -> Result<ConsumerId, Error>,
     ) -> Result<Self, Error> {
-        let (id, opened) = client.driver().start_open(Handle::Consumer, open)?;
-        let inlet =
-            Self { shared: Arc::new(Shared { client: client.clone(), id }), waiter: Waiter::default(), ended: false };
+        let describe = |id| HandleInfo::new(Handle::Consumer(id), kind, destination, subscription);
+        let (id, info, opened) = client.driver().start_open_tracked(describe, open)?;
+        let shared = Shared { client: client.clone(), id, info, is_observed: client.driver().observers.is_some() };
+        let inlet = Self { shared: Arc::new(shared), waiter: Waiter::default(), ended: false };
         opened.filled().await.clone().map(|_| inlet)
     }
 
     /// The usual receive. After `None`, [`recv`](Self::recv) sees to it.
     #[inline(always)]
     pub(crate) fn recv_now(&self) -> Option<Message> {
+        if self.shared.is_observed {
+            return None;
+        }
         let mut state = self.driver().lock();
         if state.has_worked_enough() {
             return None;
@@ -47,10 +57,42 @@ impl Inlet {
 
     #[inline(always)]
     pub(crate) fn ack(&self, id: MessageId) -> Result<(), Error> {
-        if self.driver().lock().core.ack_quietly(self.id(), &id) {
+        if !self.shared.is_observed && self.driver().lock().core.ack_quietly(self.id(), &id) {
             return Ok(());
         }
-        self.call(|mut consumer, clock| consumer.ack(clock, id))
+        self.settle(AckKind::Individual, &[id], |mut consumer, clock| consumer.ack(clock, id))
+    }
+
+    /// Makes a call that acks or nacks these ids, and does not wait.
+    #[inline(never)]
+    pub(crate) fn settle<T>(
+        &self,
+        kind: AckKind,
+        ids: &[MessageId],
+        call: impl FnOnce(ConsumerRef<'_>, &Driver) -> Result<T, Error>,
+    ) -> Result<(), Error> {
+        let watch = self.watch_ack(kind, ids, false);
+        let outcome = self.call(call).map(drop);
+        watch.into_iter().for_each(|watch| watch.finish(&outcome));
+        outcome
+    }
+
+    /// As [`settle`](Self::settle), and waits for the broker.
+    pub(crate) async fn settle_confirmed(
+        &self,
+        kind: AckKind,
+        ids: &[MessageId],
+        start: impl FnOnce(ConsumerRef<'_>, &Driver) -> Result<OperationId, Error>,
+    ) -> Result<(), Error> {
+        let watch = self.watch_ack(kind, ids, true);
+        let outcome = self.operate(start).await.map(drop);
+        watch.into_iter().for_each(|watch| watch.finish(&outcome));
+        outcome
+    }
+
+    #[inline]
+    fn watch_ack<'a>(&'a self, kind: AckKind, ids: &'a [MessageId], confirmed: bool) -> Option<AckWatch<'a>> {
+        Some(AckWatch::new(self.driver().observers.as_ref()?, &self.shared.info, kind, ids, confirmed))
     }
 
     pub(crate) async fn recv(&self) -> Result<Message, Error> {
@@ -60,7 +102,8 @@ impl Inlet {
     pub(crate) fn try_recv(&self) -> Result<Option<Message>, Error> {
         // The first call may only hand out the job that unpacks the next entry, which this thread then runs.
         let receive = || self.call(|mut consumer, clock| consumer.receive(clock));
-        receive()?.map_or_else(receive, |message| Ok(Some(message)))
+        let next = receive().transpose().or_else(|| receive().transpose());
+        next.inspect(|next| self.shared.received(next.as_ref())).transpose()
     }
 
     /// Adds messages to `out` until a limit is reached. Without `wait`, it stops when there are no more at hand.
@@ -74,7 +117,7 @@ impl Inlet {
         let (driver, id, before, mut bytes) = (self.driver(), self.id(), out.len(), 0);
         let mut limit = wait.map(|wait| (driver.runtime.timer(), driver.runtime.now().checked_add(wait)));
         let poll = |waiter: &mut Waiter, cx: &mut Context<'_>| {
-            let mut yielding = false;
+            let (mut yielding, seen) = (false, out.len());
             let filled = waiter.poll(driver, cx, Interest::Readable(id), |state, clock| {
                 yielding = state.must_yield();
                 while !yielding && out.len() - before < max_messages && bytes < max_bytes {
@@ -88,6 +131,12 @@ impl Inlet {
                 state.yield_for_news();
                 if yielding { Poll::Pending } else { Poll::Ready(Ok::<_, Error>(())) }
             });
+            if self.shared.is_observed {
+                out[seen..].iter().for_each(|message| self.shared.received(Ok(message)));
+                if let Poll::Ready(Err(error)) = &filled {
+                    self.shared.received(Err(error));
+                }
+            }
             match (filled, &mut limit) {
                 (Poll::Pending, _) if yielding => {
                     cx.waker().wake_by_ref();
@@ -190,7 +239,17 @@ impl Shared {
         if yielding {
             cx.waker().wake_by_ref();
         }
+        if let Poll::Ready(next) = &next {
+            self.received(next.as_ref());
+        }
         next
+    }
+
+    #[inline]
+    fn received(&self, received: Result<&Message, &Error>) {
+        if let Some(observers) = &self.client.driver().observers {
+            observers.received(&self.info, received);
+        }
     }
 }
 

@@ -33,6 +33,7 @@ mod inlet;
 #[cfg(feature = "encryption")]
 pub mod keys;
 mod material;
+pub mod observe;
 mod outlet;
 #[cfg(any(feature = "_tls", feature = "encryption"))]
 mod pem;

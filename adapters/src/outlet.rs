@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use geminga_core::{Handle, NotAccepted, ProducerId, Router, Ticket, internal};
 
 use crate::driver::{Completion, Driver, Place, State};
+use crate::observe::SendWatch;
 use crate::runtime::Timer;
 use crate::{Error, ErrorKind, Outgoing, ProducerOptions, SendError, Sent};
 
@@ -17,14 +18,21 @@ use crate::{Error, ErrorKind, Outgoing, ProducerOptions, SendError, Sent};
 pub(crate) struct Outlet {
     router: Option<Router>,
     timeout: Option<Duration>,
+    /// Whether neither a router nor an observer has to see each message.
+    is_plain: bool,
 }
 
 impl Outlet {
-    pub(crate) fn new(options: &ProducerOptions) -> Self {
-        Self { router: internal::router(options), timeout: internal::send_timeout(options) }
+    pub(crate) fn new(driver: &Driver, options: &ProducerOptions) -> Self {
+        let router = internal::router(options);
+        Self {
+            is_plain: router.is_none() && driver.observers.is_none(),
+            router,
+            timeout: internal::send_timeout(options),
+        }
     }
 
-    /// The usual send, which has room, no rival and no router. After `None`, [`enqueue`](Self::enqueue) sees to it.
+    /// The usual send, which is plain, and has room and no rival. After `None`, [`enqueue`](Self::enqueue) sees to it.
     #[inline(always)]
     pub(crate) fn enqueue_now(
         &self,
@@ -33,7 +41,7 @@ impl Outlet {
         message: &Outgoing<'_>,
         waker: &Waker,
     ) -> Option<Result<Receipt, Error>> {
-        if self.router.is_some() {
+        if !self.is_plain {
             return None;
         }
         let mut state = driver.lock();
@@ -205,6 +213,18 @@ impl Receipt {
     #[inline]
     pub fn try_result(&self) -> Option<Result<Sent, SendError>> {
         self.batch.get().map(|settled| settled.result(self.index))
+    }
+
+    /// Has the outcome reported when it comes, or gives the watch back with the outcome that has come.
+    pub(crate) fn watch(&self, driver: &Arc<Driver>, watch: SendWatch) -> Option<(SendWatch, Result<Sent, SendError>)> {
+        // A batch is settled under the lock, so that cannot fall in between.
+        driver.with(|state, _| match self.try_result() {
+            Some(outcome) => Some((watch, outcome)),
+            None => {
+                state.watch(&self.batch, self.index, watch);
+                None
+            }
+        })
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use std::task::Poll;
 use geminga_core::{Handle, NotAccepted, ProducerId, ProducerRef};
 
 use crate::driver::Driver;
+use crate::observe::{HandleInfo, HandleKind, Observers, SendWatch};
 use crate::outlet::{Outlet, never_sent};
 use crate::{Client, Error, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, Status, TopicName};
 
@@ -27,9 +28,10 @@ struct Inner {
 
 impl Producer {
     pub(crate) async fn open(client: &Client, options: ProducerOptions) -> Result<Self, Error> {
-        let (outlet, topic) = (Outlet::new(&options), geminga_core::internal::topic(&options)?);
-        let (id, opened) =
-            client.driver().start_open(Handle::Producer, |core, clock| core.open_producer(clock, options))?;
+        let (outlet, topic) = (Outlet::new(client.driver(), &options), geminga_core::internal::topic(&options)?);
+        let (id, _, opened) = client
+            .driver()
+            .start_open_tracked(|id| describe(id, &topic), |core, clock| core.open_producer(clock, options))?;
         let producer = Self(Arc::new(Inner { client: client.clone(), id, topic, outlet }));
         opened.filled().await.clone().map(|_| producer)
     }
@@ -54,14 +56,22 @@ impl Producer {
         let accepted = match at_once.await {
             Some(Ok(receipt)) => return Ok(receipt),
             Some(failed) => failed,
-            None => self.0.outlet.enqueue(self.driver(), self.0.id, &message).await,
+            None => match &self.driver().observers {
+                // Boxed, to keep the usual send's future small.
+                Some(observers) => return Box::pin(self.enqueue_observed(observers, &message)).await,
+                None => self.0.outlet.enqueue(self.driver(), self.0.id, &message).await,
+            },
         };
         accepted.map_err(|error| never_sent(self.driver(), error, &message))
     }
 
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
     pub fn try_send(&self, message: &Outgoing<'_>) -> Result<Receipt, NotAccepted> {
-        self.0.outlet.try_enqueue(self.driver(), self.0.id, message)
+        let enqueue = |message: &Outgoing<'_>| self.0.outlet.try_enqueue(self.driver(), self.0.id, message);
+        match &self.driver().observers {
+            Some(observers) => SendWatch::try_enqueue(self.driver(), observers, &self.0.topic, message, enqueue),
+            None => enqueue(message),
+        }
     }
 
     /// Sends all the messages in order, pipelined, and gives each one's outcome.
@@ -69,6 +79,13 @@ impl Producer {
     /// If the future is dropped, the messages that had found room carry on, and the rest are not sent.
     pub async fn send_all(&self, messages: &[Outgoing<'_>]) -> Vec<Result<Sent, SendError>> {
         let (driver, Inner { id, outlet, .. }) = (self.driver(), &*self.0);
+        if driver.observers.is_some() {
+            let mut accepted = Vec::with_capacity(messages.len());
+            for message in messages {
+                accepted.push(self.enqueue(message).await);
+            }
+            return outcomes(accepted).await;
+        }
         let mut accepted = Vec::with_capacity(messages.len());
         while let Some(message) = messages.get(accepted.len()) {
             accepted.push(outlet.enqueue(driver, *id, message).await);
@@ -157,6 +174,14 @@ impl Producer {
         self.driver().with(|state, _| Ok(state.core.producer(self.0.id)?.requests()))
     }
 
+    async fn enqueue_observed(&self, observers: &Observers, message: &Outgoing<'_>) -> Result<Receipt, SendError> {
+        let (driver, Inner { id, topic, outlet, .. }) = (self.driver(), &*self.0);
+        let enqueue = |message| async move {
+            outlet.enqueue(driver, *id, &message).await.map_err(|error| never_sent(driver, error, &message))
+        };
+        SendWatch::enqueue(driver, observers, topic, message, enqueue).await
+    }
+
     fn look<T: Default>(&self, look: impl FnOnce(ProducerRef<'_>) -> T) -> T {
         self.driver().with(|state, _| state.core.producer(self.0.id).map(look).unwrap_or_default())
     }
@@ -180,6 +205,19 @@ impl Drop for Inner {
             .driver()
             .with(|state, clock| state.core.producer(self.id).map(|mut producer| producer.close(clock)));
     }
+}
+
+pub(crate) fn describe(id: ProducerId, topic: &TopicName) -> HandleInfo {
+    HandleInfo::new(Handle::Producer(id), HandleKind::Producer, topic.to_string(), None)
+}
+
+/// Waits for each receipt in turn.
+pub(crate) async fn outcomes(accepted: Vec<Result<Receipt, SendError>>) -> Vec<Result<Sent, SendError>> {
+    let mut outcomes = Vec::with_capacity(accepted.len());
+    for receipt in accepted {
+        outcomes.push(async { receipt?.await }.await);
+    }
+    outcomes
 }
 
 /// Other tasks need the lock too.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use geminga_core::{Handle, OperationId, ProducerSetId};
 
 use crate::driver::{Core, Driver};
+use crate::observe::SendWatch;
 use crate::outlet::{Outlet, never_sent};
 use crate::{Client, Error, ErrorKind, Outgoing, ProducerOptions, Receipt, SendError, Sent, State, TopicName};
 
@@ -23,7 +24,7 @@ struct Inner {
 
 impl ProducerSet {
     pub(crate) fn open(client: &Client, options: ProducerOptions, capacity: usize) -> Result<Self, Error> {
-        let outlet = Outlet::new(&options);
+        let outlet = Outlet::new(client.driver(), &options);
         let id = client.driver().with(|state, _| state.core.open_producer_set(options, capacity))?;
         Ok(Self(Arc::new(Inner { client: client.clone(), id, outlet })))
     }
@@ -37,8 +38,15 @@ impl ProducerSet {
     ///
     /// Sends to one topic keep their order while it opens, and that wait counts toward the send timeout.
     pub async fn enqueue<'a>(&self, topic: &str, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
-        let message = message.into();
-        self.accept(topic, &message).await.map_err(|error| never_sent(self.0.client.driver(), error, &message))
+        let (message, driver) = (message.into(), self.0.client.driver());
+        let topic = &TopicName::parse(topic).map_err(|error| never_sent(driver, error.into(), &message))?;
+        let enqueue = |message| async move {
+            self.accept(topic, &message).await.map_err(|error| never_sent(driver, error, &message))
+        };
+        match &driver.observers {
+            Some(observers) => Box::pin(SendWatch::enqueue(driver, observers, topic, &message, enqueue)).await,
+            None => enqueue(Outgoing::from(&message)).await,
+        }
     }
 
     /// Flushes every producer. It also fails for a lost send of one that was closed to make room.
@@ -51,12 +59,15 @@ impl ProducerSet {
         self.operate_all(|core, clock| core.close_producer_set(clock, self.0.id)).await
     }
 
-    async fn accept(&self, topic: &str, message: &Outgoing<'_>) -> Result<Receipt, Error> {
-        let (topic, driver) = (TopicName::parse(topic)?, self.0.client.driver());
+    async fn accept(&self, topic: &TopicName, message: &Outgoing<'_>) -> Result<Receipt, Error> {
+        let driver = self.0.client.driver();
         loop {
             let (id, opening) = driver.with(|state, clock| {
-                let id = state.producer_for(clock, self.0.id, &topic)?;
+                let id = state.producer_for(clock, self.0.id, topic)?;
                 let opening = state.core.producer(id)?.is_opening();
+                if opening {
+                    state.handles.add(Handle::Producer(id), || crate::producer::describe(id, topic));
+                }
                 Ok::<_, Error>((id, opening.then(|| state.expect_open(Handle::Producer(id)))))
             })?;
             let error = match self.0.outlet.enqueue(driver, id, message).await {

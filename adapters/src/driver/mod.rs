@@ -2,6 +2,7 @@
 
 mod completions;
 mod connect;
+mod handles;
 mod line;
 mod link;
 mod security;
@@ -17,11 +18,13 @@ use geminga_core::{Clock, Error, ErrorKind, Handle, Job, OperationId, Output, Re
 
 pub(crate) use self::completions::Completion;
 pub(crate) use self::connect::Resolver;
+pub(crate) use self::handles::FollowerId;
 pub(crate) use self::line::Place;
 pub(crate) use self::security::{Security, SecuritySettings};
 use self::state::Effects;
 pub(crate) use self::state::State;
 pub(crate) use self::waiters::{Interest, Waiter};
+use crate::observe::{HandleInfo, Observers};
 use crate::runtime::Runtime;
 use crate::slot::Slot;
 use crate::sync::{Mutex, MutexGuard};
@@ -31,6 +34,7 @@ pub(crate) struct Driver {
     pub(crate) runtime: Box<dyn Runtime>,
     resolver: Option<Resolver>,
     pub(crate) security: Security,
+    pub(crate) observers: Option<Observers>,
 }
 
 /// Keeps the client open. Handles hold it and tasks do not, so dropping the last handle closes the client.
@@ -45,8 +49,9 @@ impl Driver {
         core: Core,
         resolver: Option<Resolver>,
         security: Security,
+        observers: Option<Observers>,
     ) -> Owner {
-        let driver = Arc::new(Self { state: Mutex::new(State::new(core)), runtime, resolver, security });
+        let driver = Arc::new(Self { state: Mutex::new(State::new(core)), runtime, resolver, security, observers });
         // Made out here, so that it also works if the runtime drops the task without ever polling it.
         let alive = Alive(driver.clone());
         driver.runtime.spawn(Box::pin(async move { alive.run_timers().await }));
@@ -94,6 +99,23 @@ impl Driver {
         self.with(|state, clock| open(&mut state.core, clock).map(|id| (id, state.expect_open(handle(id)))))
     }
 
+    /// As [`start_open`](Self::start_open), for a handle whose states can be followed.
+    pub(crate) fn start_open_tracked<I: Copy>(
+        self: &Arc<Self>,
+        describe: impl FnOnce(I) -> HandleInfo,
+        open: impl FnOnce(&mut Core, &Self) -> Result<I, Error>,
+    ) -> Result<(I, HandleInfo, Outcome), Error> {
+        let mut state = self.lock();
+        let opening = open(&mut state.core, self).map(|id| {
+            let info = describe(id);
+            state.handles.add(info.handle(), || info.clone());
+            let outcome = state.expect_open(info.handle());
+            (id, info, outcome)
+        });
+        self.spread(state);
+        opening
+    }
+
     /// After any but the core's quiet calls, [`unlock`](Self::unlock) must follow.
     #[inline(always)]
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
@@ -103,9 +125,9 @@ impl Driver {
     fn spread<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
         let mut effects = Effects::default();
         loop {
-            state.collect(&mut effects);
+            state.collect(self, &mut effects);
             drop(state);
-            effects.wake();
+            effects.wake(self.observers.as_ref());
             let mut results = smallvec::SmallVec::<[_; 2]>::new();
             for request in effects.requests.drain(..) {
                 match request {

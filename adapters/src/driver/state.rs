@@ -9,14 +9,17 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::completions::{Completion, Completions};
+use super::handles::Handles;
 use super::line::Line;
 use super::waiters::{Interest, Waiters};
 use super::{Core, Driver, Outcome};
+use crate::observe::{Observers, Report, SendWatch};
 
 pub(crate) struct State {
     pub(crate) core: Core,
     pub(super) links: FxHashMap<LinkId, LinkState>,
     completions: Completions,
+    pub(crate) handles: Handles,
     operations: FxHashMap<OperationId, Outcome>,
     opens: FxHashMap<Handle, Outcome>,
     pub(super) waiters: Waiters,
@@ -46,6 +49,7 @@ pub(super) struct Effects {
     /// These hold the callers' payloads, whose drop can be the caller's code.
     payloads: Vec<Bytes>,
     failures: Vec<Settled>,
+    reports: Vec<Report>,
 }
 
 impl State {
@@ -55,6 +59,7 @@ impl State {
             core,
             links: FxHashMap::default(),
             completions: Completions::default(),
+            handles: Handles::default(),
             operations: FxHashMap::default(),
             opens: FxHashMap::default(),
             waiters: Waiters::default(),
@@ -71,6 +76,11 @@ impl State {
     #[inline(always)]
     pub(crate) fn completion(&mut self, ticket: Ticket) -> Completion {
         self.completions.of(ticket)
+    }
+
+    /// Has the outcome of a send in a pending batch reported.
+    pub(crate) fn watch(&mut self, completion: &Completion, index: u32, watch: SendWatch) {
+        self.completions.watch(completion, index, watch);
     }
 
     pub(crate) fn expect(&mut self, operation: OperationId) -> Outcome {
@@ -111,7 +121,7 @@ impl State {
         self.core.has_output() || self.core.timer_generation() != self.timer_generation || !self.woken.is_empty()
     }
 
-    pub(super) fn collect(&mut self, effects: &mut Effects) {
+    pub(super) fn collect(&mut self, driver: &Driver, effects: &mut Effects) {
         while let Some(request) = self.core.poll_request() {
             match request {
                 Request::Write(link) => {
@@ -133,16 +143,19 @@ impl State {
             match event {
                 Event::Settled(settled) => {
                     effects.failures.extend(settled.error().map(|_| settled.clone()));
-                    self.completions.settle(settled, &mut self.woken);
+                    self.completions.settle(settled, &mut self.woken, &mut effects.reports);
                 }
                 Event::Done(done) => effects
                     .outcomes
                     .extend(self.operations.remove(&done.operation()).map(|slot| (slot, done.into_result()))),
-                Event::Opened(opened) => effects.outcomes.extend(
-                    self.opens.remove(&opened.handle()).map(|slot| (slot, opened.result().map(|()| Output::Nothing))),
-                ),
+                Event::Opened(opened) => {
+                    self.handles.opened(&opened);
+                    let slot = self.opens.remove(&opened.handle());
+                    effects.outcomes.extend(slot.map(|slot| (slot, opened.result().map(|()| Output::Nothing))));
+                }
                 Event::Readable(consumer) => self.waiters.wake(Interest::Readable(consumer), &mut self.woken),
                 Event::State(handle) => {
+                    self.handles.touch(handle);
                     self.waiters.wake(Interest::State(handle), &mut self.woken);
                     // Senders that wait behind another producer's have never reached the core, which owes them no room event.
                     if let Handle::Producer(producer) = handle {
@@ -153,11 +166,18 @@ impl State {
                 _ => {}
             }
         }
+        if self.handles.has_news() {
+            self.handles.update(&mut self.core, driver, &mut effects.reports, &mut self.woken);
+        }
         effects.payloads.append(self.core.discards());
         let generation = self.core.timer_generation();
         let earlier = std::mem::replace(&mut self.timer_generation, generation) != generation
             && self.core.poll_timeout().is_some_and(|next| self.timer_armed.is_none_or(|armed| next < armed));
-        if earlier || self.core.is_closed() {
+        let closed = self.core.is_closed();
+        if closed {
+            self.handles.wake_followers(&mut self.woken);
+        }
+        if earlier || closed {
             self.woken.extend(self.timer_waker.take());
         }
         effects.wakers.extend(self.woken.drain(..));
@@ -178,7 +198,10 @@ impl State {
 }
 
 impl Effects {
-    pub(super) fn wake(&mut self) {
+    pub(super) fn wake(&mut self, observers: Option<&Observers>) {
+        if let Some(observers) = observers {
+            self.reports.drain(..).for_each(|report| observers.report(report));
+        }
         self.outcomes.drain(..).for_each(|(slot, outcome)| slot.fill(outcome));
         self.wakers.drain(..).for_each(Waker::wake);
         self.payloads.clear();

@@ -88,11 +88,7 @@ impl<T: 'static> TypedProducer<T> {
         for value in values {
             accepted.push(self.enqueue(value).await);
         }
-        let mut outcomes = Vec::with_capacity(values.len());
-        for receipt in accepted {
-            outcomes.push(async { receipt?.await }.await);
-        }
-        outcomes
+        crate::producer::outcomes(accepted).await
     }
 
     fn encode<'a>(

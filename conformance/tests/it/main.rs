@@ -7,6 +7,7 @@ mod closing;
 mod costs;
 mod front_door;
 mod interop;
+mod observing;
 mod producing;
 mod reading;
 mod recovery;

@@ -1,0 +1,36 @@
+//! The user's code on a client's paths.
+
+use super::{AckInfo, HandleInfo, SendInfo, StateChange};
+use crate::{Error, Message, Outgoing, SendError, Sent};
+
+/// Code that runs on each send, receive and ack of a client's producers, consumers and readers. Add one with
+/// [`ClientBuilder::interceptor`](crate::ClientBuilder::interceptor). Every method does nothing by default.
+///
+/// Methods run outside the client's lock and inside the operation's [span](crate::ClientBuilder::spans), on the
+/// caller's thread or on one of the client's tasks, so they must not block. A panic in `before_send` is the sender's;
+/// any other is logged, and changes nothing. An interceptor that keeps a handle of its own client keeps that open.
+pub trait Interceptor: Send + Sync + 'static {
+    /// Sees a message before it is routed and batched, and gives the one to send. An error fails the send as
+    /// [never sent](crate::Fate::NeverSent).
+    ///
+    /// One call of [`after_send`](Self::after_send) or [`send_withdrawn`](Self::send_withdrawn) follows.
+    fn before_send<'a>(&self, _send: &SendInfo, message: Outgoing<'a>) -> Result<Outgoing<'a>, Error> {
+        Ok(message)
+    }
+
+    /// A send has its outcome, whether or not anyone awaits its receipt. The sender may hear of it first.
+    fn after_send(&self, _send: &SendInfo, _outcome: Result<&Sent, &SendError>) {}
+
+    /// Nothing was sent, as a `try_send` found no room, or a future was dropped while it waited for room.
+    fn send_withdrawn(&self, _send: &SendInfo) {}
+
+    /// A consumer or reader is handing over a message, or an error about [one](Error::unreadable) that is unreadable.
+    fn on_receive(&self, _handle: &HandleInfo, _received: Result<&Message, &Error>) {}
+
+    /// A consumer's ack or nack is returning. For a confirmed ack whose future is dropped, there is no call.
+    fn after_ack(&self, _ack: &AckInfo<'_>, _outcome: Result<(), &Error>) {}
+
+    /// A handle's state has changed. Calls from different threads can overtake each other, which those on a
+    /// [stream](crate::Client::state_changes) cannot.
+    fn state_changed(&self, _change: &StateChange) {}
+}
