@@ -24,6 +24,8 @@
 #[cfg(feature = "admin")]
 pub mod admin;
 pub mod auth;
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod client;
 mod consumer;
 mod driver;

@@ -1,5 +1,7 @@
 //! What the client needs of an async runtime. [`Tokio`] and [`Smol`] are built in, and any other can be added.
 
+#[cfg(feature = "blocking")]
+mod background;
 #[cfg(feature = "smol")]
 mod smol;
 #[cfg(feature = "tokio")]
@@ -15,6 +17,8 @@ use std::time::Instant;
 
 use futures_io::{AsyncRead, AsyncWrite};
 
+#[cfg(feature = "blocking")]
+pub use self::background::Background;
 #[cfg(feature = "smol")]
 pub use self::smol::Smol;
 #[cfg(feature = "tokio")]

@@ -2,6 +2,7 @@
 
 mod acking;
 mod admin;
+mod blocking;
 mod capabilities;
 mod closing;
 mod costs;

@@ -1,0 +1,71 @@
+//! A client for programs without async.
+//!
+//! ```no_run
+//! use geminga::{ConsumerOptions, blocking::Client};
+//!
+//! let client = Client::new("pulsar://localhost:6650")?;
+//! let consumer = client.consumer(ConsumerOptions::new("greetings", "reader"))?;
+//! client.producer("greetings")?.send("hello")?;
+//! consumer.ack(&consumer.recv()?)?;
+//! client.close()?;
+//! # Ok::<(), geminga::Error>(())
+//! ```
+//!
+//! Each handle here wraps the async one of its name. It has a blocking form of each method that waits, and dereferences
+//! to the async handle for all others. A [thread](crate::runtime::Background) does the I/O, so keep-alives, batches and
+//! acks go on between calls. [`wait`] runs any other future of this crate, such as an admin call.
+//!
+//! Do not call these from an async task or an [interceptor](crate::observe::Interceptor).
+
+/// A handle that wraps the async one of its name.
+macro_rules! handle {
+    ($($(#[$attribute:meta])* $name:ident;)*) => {$(
+        #[doc = concat!("The blocking form of [`crate::", stringify!($name), "`].")]
+        $(#[$attribute])*
+        #[derive(Debug)]
+        pub struct $name(crate::$name);
+
+        impl From<crate::$name> for $name {
+            fn from(handle: crate::$name) -> Self {
+                Self(handle)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = crate::$name;
+
+            fn deref(&self) -> &crate::$name {
+                &self.0
+            }
+        }
+    )*};
+}
+
+/// Methods that wait for the async ones of their names, and give what they give.
+macro_rules! waiting {
+    ($handle:ident: $(fn $name:ident$(<$life:lifetime>)?($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!("Waits for [`crate::", stringify!($handle), "::", stringify!($name), "`].")]
+        #[inline]
+        pub fn $name$(<$life>)?(&self, $($argument: $kind),*) -> $output {
+            $crate::blocking::wait(self.0.$name($($argument),*))
+        }
+    )*};
+}
+
+mod client;
+mod receiving;
+mod sending;
+#[cfg(feature = "schema")]
+mod typed;
+
+pub use self::client::{Client, Transaction};
+pub use self::receiving::{Consumer, Iter, Reader, TableView};
+pub use self::sending::{Producer, ProducerSet};
+#[cfg(feature = "schema")]
+pub use self::typed::{TypedConsumer, TypedProducer, TypedReader};
+
+/// Blocks this thread until a future of this crate is ready, such as a [`Receipt`](crate::Receipt).
+#[inline]
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
+    futures_lite::future::block_on(future)
+}

@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+use futures_core::Stream;
+use futures_lite::StreamExt;
+
+use super::wait;
+use crate::{ConsumerStats, Error, Message, MessageId, StartAt, Status, TopicName};
+
+handle! {
+    #[derive(Clone)]
+    Consumer;
+    #[derive(Clone)]
+    Reader;
+    #[derive(Clone)]
+    TableView;
+}
+
+macro_rules! receiving {
+    ($($handle:ident),*) => {$(
+        impl $handle {
+            /// Waits for the next message, for at most `timeout`.
+            pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Message>, Error> {
+                let at_hand = self.0.try_recv()?;
+                if at_hand.is_some() {
+                    return Ok(at_hand);
+                }
+                let mut messages = Vec::new();
+                self.recv_batch(&mut messages, 1, usize::MAX, timeout).map(|_| messages.pop())
+            }
+
+            /// Waits for each message in turn, until the handle is closed or drained, or the topic ends.
+            pub fn iter(&self) -> Iter<crate::$handle> {
+                Iter::from(self.0.clone())
+            }
+
+            waiting! { $handle:
+                fn recv() -> Result<Message, Error>;
+                fn recv_many(out: &mut Vec<Message>, limit: usize) -> Result<usize, Error>;
+                fn recv_batch(out: &mut Vec<Message>, max_messages: usize, max_bytes: usize, wait: Duration)
+                    -> Result<usize, Error>;
+                fn seek(to: StartAt) -> Result<(), Error>;
+                fn last_ids() -> Result<Vec<(TopicName, Option<MessageId>)>, Error>;
+                fn stats() -> Result<Vec<ConsumerStats>, Error>;
+                fn wait_until(wanted: impl FnMut(&Status) -> bool) -> Status;
+                fn close() -> Result<(), Error>;
+            }
+        }
+    )*};
+}
+
+receiving!(Consumer, Reader);
+
+impl Consumer {
+    waiting! { Consumer:
+        fn ack_confirmed(messages: impl IntoIterator<Item = impl Into<MessageId>>) -> Result<(), Error>;
+        fn ack_cumulative_confirmed(message: impl Into<MessageId>) -> Result<(), Error>;
+        fn active_topics_changed(known: &[TopicName]) -> Result<Vec<TopicName>, Error>;
+        fn drain(time: Duration) -> Result<(), Error>;
+        fn unsubscribe(force: bool) -> Result<(), Error>;
+    }
+}
+
+impl Reader {
+    waiting! { Reader:
+        fn has_available() -> Result<bool, Error>;
+    }
+}
+
+impl TableView {
+    waiting! { TableView:
+        fn refresh() -> Result<(), Error>;
+        fn wait_until(wanted: impl FnMut(&Status) -> bool) -> Status;
+        fn close() -> Result<(), Error>;
+    }
+}
+
+/// An iterator that waits for each item of one of this crate's streams, such as a table view's changes.
+#[derive(Debug)]
+pub struct Iter<S>(S);
+
+impl<S: Stream + Unpin> From<S> for Iter<S> {
+    fn from(stream: S) -> Self {
+        Self(stream)
+    }
+}
+
+impl<S: Stream + Unpin> Iterator for Iter<S> {
+    type Item = S::Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<S::Item> {
+        wait(self.0.next())
+    }
+}

@@ -1,0 +1,139 @@
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use super::{Client, Consumer, Iter, Producer, Reader, wait};
+use crate::schema::{Decoded, Schema};
+use crate::{ConsumerOptions, Error, NotAccepted, Outgoing, ProducerOptions, ReaderOptions, Receipt, SendError, Sent};
+
+impl Client {
+    /// Waits for [`crate::Client::typed_producer`].
+    pub fn typed_producer<T: 'static>(
+        &self,
+        options: impl Into<ProducerOptions>,
+        schema: Schema<T>,
+    ) -> Result<TypedProducer<T>, Error> {
+        wait(self.deref().typed_producer(options, schema)).map(Into::into)
+    }
+
+    /// Waits for [`crate::Client::typed_consumer`].
+    pub fn typed_consumer<T: 'static>(
+        &self,
+        options: ConsumerOptions,
+        schema: Schema<T>,
+    ) -> Result<TypedConsumer<T>, Error> {
+        wait(self.deref().typed_consumer(options, schema)).map(Into::into)
+    }
+
+    /// Waits for [`crate::Client::typed_reader`].
+    pub fn typed_reader<T: 'static>(
+        &self,
+        options: impl Into<ReaderOptions>,
+        schema: Schema<T>,
+    ) -> Result<TypedReader<T>, Error> {
+        wait(self.deref().typed_reader(options, schema)).map(Into::into)
+    }
+}
+
+macro_rules! typed_handles {
+    ($($typed:ident: $raw:ident),*) => {$(
+        #[doc = concat!("The blocking form of [`crate::", stringify!($typed), "`].")]
+        #[doc = concat!("It dereferences to a [`", stringify!($raw), "`] for all that does not concern values.")]
+        pub struct $typed<T>(crate::$typed<T>, $raw);
+
+        impl<T> $typed<T> {
+            /// The schema.
+            pub fn schema(&self) -> &Schema<T> {
+                self.0.schema()
+            }
+
+            /// The same handle, for bytes.
+            pub fn raw(&self) -> &$raw {
+                &self.1
+            }
+        }
+
+        impl<T> From<crate::$typed<T>> for $typed<T> {
+            fn from(handle: crate::$typed<T>) -> Self {
+                let raw = handle.raw().clone().into();
+                Self(handle, raw)
+            }
+        }
+
+        impl<T> Deref for $typed<T> {
+            type Target = $raw;
+
+            fn deref(&self) -> &$raw {
+                &self.1
+            }
+        }
+
+        impl<T> Clone for $typed<T> {
+            fn clone(&self) -> Self {
+                self.0.clone().into()
+            }
+        }
+
+        impl<T> fmt::Debug for $typed<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+typed_handles!(TypedProducer: Producer, TypedConsumer: Consumer, TypedReader: Reader);
+
+impl<T: 'static> TypedProducer<T> {
+    /// As [`crate::TypedProducer::with_schema`].
+    pub fn with_schema<U: 'static>(&self, schema: Schema<U>) -> Result<TypedProducer<U>, Error> {
+        self.0.with_schema(schema).map(Into::into)
+    }
+
+    /// As [`crate::TypedProducer::try_send`].
+    pub fn try_send(&self, value: &T) -> Result<Receipt, NotAccepted> {
+        self.0.try_send(value)
+    }
+
+    waiting! { TypedProducer:
+        fn send(value: &T) -> Result<Sent, SendError>;
+        fn send_with(value: &T, metadata: Outgoing<'_>) -> Result<Sent, SendError>;
+        fn enqueue(value: &T) -> Result<Receipt, SendError>;
+        fn enqueue_with(value: &T, metadata: Outgoing<'_>) -> Result<Receipt, SendError>;
+        fn send_all(values: &[T]) -> Vec<Result<Sent, SendError>>;
+    }
+}
+
+macro_rules! typed_receiving {
+    ($($typed:ident),*) => {$(
+        impl<T: 'static> $typed<T> {
+            /// The next value, if a message is at hand.
+            pub fn try_recv(&self) -> Result<Option<Decoded<T>>, Error> {
+                self.0.try_recv()
+            }
+
+            /// Waits for the next value, for at most `timeout`.
+            pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Decoded<T>>, Error> {
+                self.1.recv_timeout(timeout)?.map(|message| self.schema().decoded(message)).transpose()
+            }
+
+            /// Waits for each value in turn, until the handle is closed or drained, or the topic ends.
+            pub fn iter(&self) -> Iter<crate::$typed<T>> {
+                Iter::from(self.0.clone())
+            }
+
+            waiting! { $typed:
+                fn recv() -> Result<Decoded<T>, Error>;
+                fn recv_many(out: &mut Vec<Result<Decoded<T>, Error>>, limit: usize) -> Result<usize, Error>;
+                fn recv_batch(
+                    out: &mut Vec<Result<Decoded<T>, Error>>,
+                    max_messages: usize,
+                    max_bytes: usize,
+                    wait: Duration
+                ) -> Result<usize, Error>;
+            }
+        }
+    )*};
+}
+
+typed_receiving!(TypedConsumer, TypedReader);
