@@ -46,7 +46,8 @@ def java(folder: str) -> list[str]:
     jars = subprocess.run([LAUNCHER, "classpath"], check=True, capture_output=True, text=True).stdout.strip()
     subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", BIN, HERE / folder / "Race.java"], check=True)
     opens = [f"--add-opens=java.base/{p}=ALL-UNNAMED" for p in ("java.nio", "java.util.zip", "sun.net", "jdk.internal.misc")]
-    return ["java", "-Xmx1g", "-XX:+UseParallelGC", *opens, "-Dio.netty.tryReflectionSetAccessible=true",
+    return ["java", "-Xmx1g", "-XX:+UseParallelGC", "-XX:-UseDynamicNumberOfCompilerThreads", *opens,
+            "-Dio.netty.tryReflectionSetAccessible=true",
             "-Dio.netty.leakDetection.level=disabled", "-Djava.util.logging.config.file=/dev/null", "-cp", f"{BIN}:{jars}", "Race"]
 
 

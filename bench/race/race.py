@@ -45,8 +45,8 @@ def plan(track: Track, command: list[str], w: Workload, variants: list[str], sec
     if w.count:
         return w.count, variants[0]
     if command[0] == "java" and len(variants) == 1:
-        # Its start is dear, and it is slower in this one short run than after a whole warm-up.
-        return sized(track.run(command, w, 50_000, f"{variants[0]}+cold").rate, 1.5 * seconds), variants[0]
+        # Its start is dear, and it is far slower in this one short run than after a whole warm-up.
+        return sized(track.run(command, w, 20_000, f"{variants[0]}+cold").rate, 3 * seconds), variants[0]
     rates: dict[str, list[float]] = {}
     count, failure = 4000, BadRun("no variant")
     for variant in variants * (3 if len(variants) > 1 else 1):

@@ -52,7 +52,9 @@ impl Reassembler {
         let metadata = chunk.metadata();
         let (uuid, id, count) =
             (metadata.uuid.unwrap_or_default(), metadata.chunk_id.unwrap_or(-1), metadata.num_chunks.unwrap_or(0));
-        let index = self.partial.iter().position(|partial| partial.uuid == uuid).unwrap_or_else(|| {
+        // What lies before a run's first chunk is left from an earlier attempt to send the message.
+        let belongs = |partial: &Partial| partial.uuid == uuid && (id == 0 || partial.first <= Some(position));
+        let index = self.partial.iter().position(belongs).unwrap_or_else(|| {
             let (uuid, sample) = (uuid.to_owned(), chunk.without_payload());
             self.partial.push(Partial {
                 uuid,
@@ -215,6 +217,17 @@ mod tests {
 
     fn kind(partial: Option<Partial>) -> Option<ErrorKind> {
         partial.unwrap().damage.map(|damage| damage.error.kind())
+    }
+
+    #[test]
+    fn the_redelivered_tail_of_an_earlier_attempt_does_not_join_a_later_one() {
+        let all = &mut Reassembler::default();
+        for (id, entry) in [(0, 2), (1, 3), (1, 0)] {
+            assert!(add(all, "a", id, entry).is_none());
+        }
+        assert_eq!(kind(add(all, "a", 2, 1)), Some(ErrorKind::Incomplete));
+        let whole = add(all, "a", 2, 4).unwrap();
+        assert_eq!((whole.damage.is_none(), whole.positions), (true, vec![at(2), at(3), at(4)]));
     }
 
     #[test]

@@ -69,6 +69,9 @@ impl HeldEntries {
         // An entry that could not be read was held as one message.
         if held.is_batch.then_some(held.size()) != batch {
             *held = fresh();
+        } else if held.is_acked() {
+            // It was kept for this copy, which says anew what is withheld.
+            (0..held.size()).for_each(|index| held.set(index, Member::Open));
         }
         held.base = held.base.saturating_add(redelivery_count.saturating_sub(held.accounted));
         let expected = held.expected > 0;
@@ -104,6 +107,14 @@ impl HeldEntries {
         }
     }
 
+    /// Forgets a batch of which only withheld members are left. A copy that is on its way may bring one of those back,
+    /// so it cannot be dropped whole, and the batch is kept to tell its members apart.
+    pub(super) fn finish_but_for_withheld(&mut self, position: Position) {
+        if self.entries.get(&position).is_some_and(|held| held.expected == 0) {
+            self.entries.remove(&position);
+        }
+    }
+
     #[inline]
     pub(super) fn is_overtaken(&self, position: Position) -> bool {
         self.overtaken.contains_key(&position)
@@ -120,6 +131,7 @@ impl HeldEntries {
     /// No copy that was asked for will come any more.
     pub(super) fn forget_copies(&mut self) {
         self.overtaken.clear();
+        self.entries.retain(|held| !held.is_acked());
     }
 
     /// The broker sends everything unacknowledged again, and the application is to get it again.

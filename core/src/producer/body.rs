@@ -25,6 +25,12 @@ impl Body {
         Self { members: members.into(), shared: None, count, envelope }
     }
 
+    /// One member, with no envelope.
+    #[inline(always)]
+    pub(super) fn member(members: Bytes) -> Self {
+        Self { members, shared: None, count: 1, envelope: None }
+    }
+
     #[inline(always)]
     pub(super) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
         let fields = message.fields();

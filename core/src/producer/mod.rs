@@ -11,6 +11,7 @@ mod receipt;
 mod router;
 mod sealing;
 mod set;
+mod slab;
 mod spares;
 
 use std::time::Duration;

@@ -89,3 +89,16 @@ fn an_idle_partition_costs_under_4_kib() {
         assert!(kept.bytes_current < 4096 * i64::from(PARTITIONS), "{kept:?}");
     }
 }
+
+#[test]
+fn small_unbatched_sends_share_buffers_and_leave_whole() {
+    let mut script = Script::new(URL);
+    let producer = script.producer(ProducerOptions::new("t").batching(None));
+    let payloads: Vec<_> = (0..BATCH).map(|number| number.to_string().repeat(number as usize % 50)).collect();
+    let counted = measure(|| payloads.iter().for_each(|payload| _ = script.send(producer, payload.as_bytes())));
+    assert!(counted.count_total < BATCH / 8, "{counted:?}");
+    script.run();
+    let sent = script.all("SEND");
+    assert_eq!(sent.len(), payloads.len());
+    assert!(sent.iter().zip(&payloads).all(|(heard, payload)| heard.frame.as_bytes().ends_with(payload.as_bytes())));
+}

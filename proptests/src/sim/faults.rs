@@ -23,6 +23,8 @@ pub(super) struct Weather {
     pub(super) broker_time: u64,
     /// Whether a broker has been told to drop an ack, or to lose what it has not stored yet.
     pub(super) acks_may_be_lost: bool,
+    /// Whether a broker has been told to say that a topic does not exist.
+    pub(super) topic_denied: bool,
 }
 
 impl World {
@@ -146,6 +148,7 @@ impl World {
         let code = if self.rng.one_in(3) { self.rng.pick(&passing) } else { any };
         trace!(self, "  the next {kind:?} gets {code}");
         self.weather.acks_may_be_lost |= kind == CommandKind::Ack;
+        self.weather.topic_denied |= code == ErrorCode::TopicNotFound;
         self.cluster.fail_next(kind, code);
     }
 }

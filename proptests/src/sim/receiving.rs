@@ -7,7 +7,7 @@ use super::counters::{Call, Seen};
 use super::hosts::Operation;
 use super::producers::payload;
 use super::store::Role;
-use super::subscriptions::{Letters, Mark, Style};
+use super::subscriptions::{Letters, Mark, Reads, Style};
 use super::transactions::Outcome;
 use super::{World, ms};
 
@@ -35,6 +35,8 @@ impl World {
             Err(error) if error.kind() == ErrorKind::Skipped => panic!("c{consumer} is told of a gap where none is"),
             // One that has given a topic up would never finish it.
             Err(error) if failed || error.kind() != ErrorKind::Undelivered => {
+                // The application has now been told, so the close need not report that topic's acks again.
+                self.allow_repeats(consumer);
                 self.close_consumer(consumer, None);
                 return None;
             }
@@ -233,9 +235,13 @@ impl World {
             && subscription.logs.values().flat_map(|it| &it.marks).any(|it| it.in_transaction);
         let undisturbed =
             subscription.alone && !crossed && !aborts && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
+        // A pattern takes a topic that was said not to exist, and then turns up, for a new one, and reads all of it.
+        let found_anew = self.weather.topic_denied
+            && matches!(subscription.reads, Reads::Pattern)
+            && own.history.iter().all(|it| it.log != log);
         if subscription.adrift {
             Ok(())
-        } else if row < lowest {
+        } else if row < lowest && !found_anew {
             Err(format!("c{consumer} is given {id}, row {row}, and is past row {lowest}"))
         } else if undisturbed
             && mark.holder == consumer

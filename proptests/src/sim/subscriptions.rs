@@ -167,7 +167,11 @@ impl World {
         let in_range = subscription.logs.get(&log).is_none_or(|it| own.first >= it.owed_from || it.target == Some(row));
         let committed =
             self.sends[own.number].transaction.is_none_or(|it| self.transactions[it].outcome == Outcome::Committed);
-        own.whole && in_range && committed && !subscription.adrift
+        // A second copy whose chunks went to several consumers is acked as a resend by one that had the first.
+        let is_spare =
+            |it: &Progress| it.acked.contains(&own.number) && it.marks.get(row).is_none_or(|it| it.given == 0);
+        let spare = own.chunk && subscription.is_shared() && subscription.logs.get(&log).is_some_and(is_spare);
+        own.whole && in_range && committed && !spare && !subscription.adrift
     }
 
     /// Whether a copy of the row's message has gone on to the subscription's retry or dead-letter topic.

@@ -364,3 +364,20 @@ fn a_close_reports_a_last_ack_that_crossed_with_an_unload() {
         assert_eq!(pair.cluster.backlog("t", "s").unwrap(), u64::from(unload));
     }
 }
+
+#[test]
+fn a_member_acked_while_its_partly_withheld_batch_comes_again_is_not_handed_over_twice() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["elsewhere", "done"], &["failed"]]);
+    let first = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(first, &["elsewhere", "done", "failed"]);
+    pair.with(first, |it, now| it.ack_confirmed(now, &ids[..1]));
+    pair.with(first, |it, now| Ok(it.close(now)));
+    pair.run(20);
+    let second = pair.subscribe(SubscriptionType::Exclusive);
+    let ids = pair.expect(second, &["done", "failed"]);
+    pair.with(second, |it, now| it.nack(now, ids[1]));
+    pair.run(5);
+    pair.with(second, |it, now| it.ack(now, ids[0]));
+    pair.expect(second, &["failed"]);
+}

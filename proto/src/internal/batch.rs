@@ -9,11 +9,18 @@ use crate::wire::{Encode, Reader, Sink, append_first, prefixed_at, varint_len, v
 /// Appends one member.
 #[inline(always)]
 pub fn write_member(fields: &Fields<'_>, sequence_id: u64, payload: &[u8], out: &mut Vec<u8>) {
-    let header = Header { fields, sequence_id, payload_len: payload.len() };
-    if fields.is_empty() && payload.len() < 1 << 14 && sequence_id < 1 << 42 {
+    write_member_head(fields, sequence_id, payload.len(), out);
+    out.extend_from_slice(payload);
+}
+
+/// Appends all of a member but its payload.
+#[inline(always)]
+pub fn write_member_head(fields: &Fields<'_>, sequence_id: u64, payload_len: usize, out: &mut Vec<u8>) {
+    let header = Header { fields, sequence_id, payload_len };
+    if fields.is_empty() && payload_len < 1 << 14 && sequence_id < 1 << 42 {
         let len = header.len();
         // All of it fits sixteen bytes, which are put together in registers.
-        let (size, size_len) = varint_word(payload.len() as u64);
+        let (size, size_len) = varint_word(payload_len as u64);
         let (id, _) = varint_word(sequence_id);
         let rest = u128::from(id) << 8 | 8 << 3;
         let word = (rest << (8 * size_len) | u128::from(size)) << 40 | 3 << 3 << 32 | (len as u128) << 24;
@@ -25,7 +32,6 @@ pub fn write_member(fields: &Fields<'_>, sequence_id: u64, payload: &[u8], out: 
         let len = (out.len() - start) as u32;
         out[start - 4..start].copy_from_slice(&len.to_be_bytes());
     }
-    out.extend_from_slice(payload);
 }
 
 /// How many bytes [`write_member`] appends.

@@ -124,7 +124,7 @@ impl Source {
             self.held.entries.get(&position).filter(|held| held.has_withheld() && common.reader.is_none())
         {
             self.acks.strays.push(Ack { position, set: held.ack_set(), batch_size: None });
-            self.held.entries.remove(&position);
+            self.held.finish_but_for_withheld(position);
             return self.acks_added(cx, common);
         }
         self.held.finish(position);

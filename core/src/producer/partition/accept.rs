@@ -13,6 +13,7 @@ use crate::producer::batcher::{Place, Terms};
 use crate::producer::body::Body;
 use crate::producer::pack::too_large;
 use crate::producer::pending::{ENTRY_OVERHEAD, Pending, Stage};
+use crate::producer::slab::Slab;
 use crate::time::{Time, millis};
 use crate::{BatchId, Chunking, Error, ErrorKind, KeyBatching, NotAccepted, Outgoing, Ticket};
 
@@ -115,7 +116,11 @@ impl Partition {
         }
         cx.send_budget.charge(len + ENTRY_OVERHEAD);
         let terms = Terms { deadline: timeout.map_or(Time::NEVER, |timeout| cx.now() + timeout), ..Terms::default() };
-        let (batch, body) = (BatchId(cx.serial()), Body::single(message, sequence_id));
+        let body = match Slab::suits(len, self.queue.end() - self.queue.oldest_live) {
+            true => Body::member(self.slab.get_or_insert_default().write(message, sequence_id, len)),
+            false => Body::single(message, sequence_id),
+        };
+        let batch = BatchId(cx.serial());
         let entry = Pending::new(batch, body, sequence_id..=sequence_id, &terms, len + ENTRY_OVERHEAD);
         self.queue.push(Pending { stage: Stage::Plain, ..entry });
         self.queue.unpacked += 1;

@@ -13,6 +13,7 @@ use geminga_proto::{ErrorCode, TopicName};
 use super::Common;
 use super::batcher::Batcher;
 use super::pending::{PendingQueue, Stage};
+use super::slab::Slab;
 use crate::attachment::{Attachment, Change, Role};
 use crate::context::Cx;
 use crate::ids::CallId;
@@ -41,6 +42,7 @@ pub(super) struct Partition {
     last_was_transactional: bool,
     pub(super) last_stored: Option<u64>,
     batcher: Batcher,
+    slab: Option<Box<Slab>>,
     queue: PendingQueue,
     /// The link whose turn it is waiting for.
     scheduled: Option<LinkId>,
@@ -113,6 +115,7 @@ impl Partition {
             last_was_transactional: false,
             last_stored: None,
             batcher: Batcher::default(),
+            slab: None,
             queue: PendingQueue::default(),
             scheduled: None,
             listed: false,
@@ -345,6 +348,7 @@ impl Partition {
         }
         if self.queue.is_settled() {
             cx.timers.cancel(&mut self.expiry_timer);
+            self.slab = None;
         }
         if !self.marks.is_empty() {
             let (settled, written) = (self.queue.oldest_live, self.written);
