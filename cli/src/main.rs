@@ -1,34 +1,112 @@
 //! The `geminga` command.
 
+mod admin;
 mod broker;
 mod conform;
+mod doctor;
+mod failure;
+mod flags;
+mod jsonl;
+mod output;
+mod pace;
+mod perf;
+mod produce;
+mod receive;
+mod schema;
+mod security;
+mod settings;
+mod stop;
+mod terminal;
+mod text_file;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// A small Pulsar-compatible broker, and tools for Apache Pulsar.
-#[derive(Debug, Parser)]
-#[command(name = "geminga", version)]
+use crate::failure::Outcome;
+
+/// Tools for Apache Pulsar, and a small Pulsar-compatible broker
+#[derive(Parser)]
+#[command(name = "geminga", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-#[derive(Debug, Subcommand)]
+#[derive(Subcommand)]
 enum Command {
+    Produce(Box<produce::Args>),
+    Consume(Box<receive::Consume>),
+    Read(Box<receive::Read>),
+    Table(Box<receive::Table>),
+    Topics(Box<admin::Topics>),
+    Subscriptions(Box<admin::Subscriptions>),
+    Perf(Box<perf::Args>),
+    Doctor(Box<doctor::Args>),
     /// Run a small Pulsar-compatible broker
     Broker(Box<broker::Args>),
     Conform(Box<conform::Args>),
     CheckClient(Box<geminga_check::CheckClient>),
     CheckBroker(Box<geminga_check::CheckBroker>),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(geminga completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
     match Cli::parse_from(broker::with_two_dashes(std::env::args_os())).command {
+        Command::Produce(args) => run(args.run()),
+        Command::Consume(args) => run(args.run()),
+        Command::Read(args) => run(args.run()),
+        Command::Table(args) => run(args.run()),
+        Command::Topics(args) => run(args.run()),
+        Command::Subscriptions(args) => run(args.run()),
+        Command::Perf(args) => run(args.run()),
+        Command::Doctor(args) => run(args.run()),
         Command::Broker(args) => broker::run(*args),
         Command::Conform(args) => conform::run(*args),
         Command::CheckClient(check) => check.run(),
         Command::CheckBroker(check) => check.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "geminga", &mut script);
+            failure::exit_code(output::print(script))
+        }
+    }
+}
+
+/// One thread runs the command and the client. Input and output have their own, so neither can hold up a keep-alive.
+fn run(command: impl Future<Output = Outcome>) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    failure::exit_code(runtime.map_err(failure::Failure::other).and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // A write to a pipe that nobody reads, or a lookup in the DNS, may never return.
+        runtime.shutdown_background();
+        outcome
+    }))
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  geminga produce greetings hello
+  geminga read greetings --to-end
+  geminga doctor --url pulsar+ssl://pulsar.example.com
+
+Exit codes:
+  0  done                      4  credentials or rights refused  7    not all was delivered
+  1  another failure           5  not found                      130  stopped by Ctrl-C
+  2  bad flags or settings     6  a bad line or message          143  stopped by SIGTERM
+  3  the broker is not reached";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
     }
 }

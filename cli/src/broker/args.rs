@@ -6,9 +6,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ArgAction;
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, ValueEnum};
 use geminga_broker::{Broker, Builder, Metrics, Policy, parse_duration};
+
+use crate::flags::{LogLevel, Report, unless_zero};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, after_help = AFTER_HELP)]
@@ -119,8 +121,8 @@ pub(crate) struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t = LogLevel::Info, help_heading = "Watching")]
     pub(super) log_level: LogLevel,
     /// How the lines on standard output are written
-    #[arg(long, value_enum, ignore_case = true, default_value_t = LogFormat::Text, help_heading = "Watching")]
-    pub(super) log_format: LogFormat,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Report::Text, help_heading = "Watching")]
+    pub(super) log_format: Report,
     /// Start each line with the time
     #[arg(long, default_value_t = true, action = ArgAction::Set, help_heading = "Watching")]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
@@ -143,27 +145,9 @@ pub(crate) struct Args {
     metrics_top_topics: usize,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub(super) enum LogLevel {
-    Trace,
-    Debug,
-    Info,
-    #[value(alias = "warning")]
-    Warn,
-    #[value(alias = "fatal", alias = "panic")]
-    Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum LogFormat {
-    Text,
-    Json,
-}
-
 impl Args {
     pub(super) fn builder(&self) -> io::Result<Builder> {
         let limit = |count: usize| Some(count).filter(|&count| count > 0);
-        let unless_zero = |duration: Duration| Some(duration).filter(|duration| !duration.is_zero());
         let http = address("http-addr", given(&self.http_addr).unwrap_or_default())?;
         let mut builder = Broker::builder()
             .address(address("addr", &self.addr)?)

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::args::{Args, LogFormat, LogLevel};
+use super::args::Args;
+use crate::flags::Report;
 
 #[derive(Clone)]
 pub(super) struct Logs {
@@ -24,21 +25,15 @@ impl Logs {
     pub(super) fn install(args: &Args) -> (Self, Receiver<Vec<u8>>) {
         let (lines, queue) = mpsc::sync_channel(4096);
         let logs = Self { lines, dropped: Arc::default() };
-        let level = match args.log_level {
-            LogLevel::Trace => Level::TRACE,
-            LogLevel::Debug => Level::DEBUG,
-            LogLevel::Info => Level::INFO,
-            LogLevel::Warn => Level::WARN,
-            LogLevel::Error => Level::ERROR,
-        };
+        let level = Level::from(args.log_level);
         let writer = logs.clone();
         let format = tracing_subscriber::fmt().with_max_level(level).with_target(false).with_ansi(false);
         let format = format.with_writer(move || writer.clone());
         match (args.log_format, args.log_timestamp) {
-            (LogFormat::Text, true) => format.init(),
-            (LogFormat::Text, false) => format.without_time().init(),
-            (LogFormat::Json, true) => format.json().flatten_event(true).init(),
-            (LogFormat::Json, false) => format.json().flatten_event(true).without_time().init(),
+            (Report::Text, true) => format.init(),
+            (Report::Text, false) => format.without_time().init(),
+            (Report::Json, true) => format.json().flatten_event(true).init(),
+            (Report::Json, false) => format.json().flatten_event(true).without_time().init(),
         }
         (logs, queue)
     }

@@ -9,6 +9,7 @@ use super::Failure;
 use super::security::Security;
 use super::text::{parse_id, parse_key};
 use super::values::Values;
+use crate::flags::{Codec, Hash, Kind, pair};
 
 /// Act as the client under test for a conformance harness, on the broker in PULSAR_SERVICE_URL
 #[derive(Debug, clap::Args)]
@@ -159,11 +160,8 @@ macro_rules! choices {
 choices! {
     Driver { Tokio, Smol, Loop }
     Wait { Receipt, None }
-    Codec { None, Lz4, Zlib, Zstd, Snappy }
     Ending { Commit, Abort }
-    Hash { Java, Murmur3 }
     Inclusion { Inclusive, Exclusive }
-    Kind { Exclusive, Shared, Failover, KeyShared }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -191,10 +189,6 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or("expected a number of seconds")
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
 fn acking(text: &str) -> Result<Acking, &'static str> {

@@ -1,38 +1,28 @@
 //! The contract's options for credentials, TLS and encryption.
 
-use std::path::PathBuf;
-
-use geminga::auth::ClientCertificate;
 use geminga::keys::KeyRing;
 use geminga::{
-    ClientBuilder, ClientOptions, ConsumerOptions, Credentials, DecryptionFailure, Encryption, Identity,
-    ProducerOptions, ReaderOptions, Tls,
+    ClientBuilder, ClientOptions, ConsumerOptions, Credentials, DecryptionFailure, ProducerOptions, ReaderOptions,
 };
 use geminga_core::{Client, Clock, Request};
 
 use super::Failure;
 use super::args::Driver;
+use crate::security::{Certificates, NamedKey, encrypt_for, key_ring, named_key};
 
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct Security {
     /// A token to authenticate with
     #[arg(long, global = true, value_name = "TEXT", allow_hyphen_values = true, overrides_with = "token")]
     token: Option<String>,
-    /// A file with the authorities to trust
-    #[arg(long, global = true, value_name = "PEM")]
-    tls_ca: Option<PathBuf>,
-    /// A file with a client certificate
-    #[arg(long, global = true, value_name = "PEM", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// A file with the client certificate's key
-    #[arg(long, global = true, value_name = "PEM", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    certificates: Certificates,
     /// Encrypt for this recipient, whose public key is in this file
-    #[arg(long, global = true, value_name = "NAME=PEM", value_parser = named_file)]
-    encrypt: Vec<(String, PathBuf)>,
+    #[arg(long, global = true, value_name = "NAME=PEM", value_parser = named_key)]
+    encrypt: Vec<NamedKey>,
     /// Decrypt as this recipient, whose private key is in this file
-    #[arg(long, global = true, value_name = "NAME=PEM", value_parser = named_file)]
-    decrypt: Vec<(String, PathBuf)>,
+    #[arg(long, global = true, value_name = "NAME=PEM", value_parser = named_key)]
+    decrypt: Vec<NamedKey>,
 }
 
 impl Security {
@@ -44,28 +34,20 @@ impl Security {
     }
 
     pub(super) fn client_options(&self, driver: Driver, options: ClientOptions) -> Result<ClientOptions, Failure> {
-        if matches!(driver, Driver::Loop) && (self.tls_ca.is_some() || self.tls_cert.is_some()) {
+        if matches!(driver, Driver::Loop)
+            && (self.certificates.tls_ca.is_some() || self.certificates.tls_cert.is_some())
+        {
             return Err("--runtime loop has no TLS".into());
         }
         Ok(self.token.iter().fold(options, |options, token| options.credentials(Credentials::token(token))))
     }
 
     pub(super) fn builder(&self, builder: ClientBuilder) -> ClientBuilder {
-        let builder = builder.keys(self.keys());
-        let tls = self.tls_ca.iter().fold(Tls::new(), |tls, file| tls.trust(file.clone()));
-        match self.tls_cert.clone().zip(self.tls_key.clone()).map(|(chain, key)| Identity::new(chain, key)) {
-            Some(identity) if self.token.is_some() => builder.tls(tls.identity(identity)),
-            Some(identity) => builder.tls(tls).authentication(ClientCertificate::new(identity)),
-            None if self.tls_ca.is_some() => builder.tls(tls),
-            None => builder,
-        }
+        self.certificates.apply(builder.keys(self.keys()), None, self.token.is_some())
     }
 
     pub(super) fn producer(&self, options: ProducerOptions) -> ProducerOptions {
-        if self.encrypt.is_empty() {
-            return options;
-        }
-        options.encryption(Encryption::for_recipients(self.encrypt.iter().map(|(name, _)| name.clone())))
+        encrypt_for(options, &self.encrypt, None)
     }
 
     pub(super) fn consumer(&self, options: ConsumerOptions) -> ConsumerOptions {
@@ -88,11 +70,6 @@ impl Security {
     }
 
     fn keys(&self) -> KeyRing {
-        let keys = self.encrypt.iter().fold(KeyRing::new(), |keys, (name, file)| keys.public(name, file.clone()));
-        self.decrypt.iter().fold(keys, |keys, (name, file)| keys.private(name, file.clone()))
+        key_ring(&self.encrypt, &self.decrypt)
     }
-}
-
-fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=').map(|(name, file)| (name.to_owned(), file.into())).ok_or("expected NAME=PEM")
 }

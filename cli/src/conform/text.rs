@@ -4,6 +4,7 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 
 use geminga::{Message, MessageId, Sent};
+use hex::encode as hex;
 
 pub(super) fn say(lines: fmt::Arguments<'_>) -> io::Result<()> {
     let mut out = io::stdout().lock();
@@ -57,21 +58,7 @@ pub(super) fn lines(input: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn unhex(text: &str) -> Result<Vec<u8>, String> {
-    let (pairs, odd) = text.as_bytes().as_chunks::<2>();
-    let digit =
-        |byte: u8| char::from(byte).to_digit(16).ok_or_else(|| format!("{:?} is not a hex digit", char::from(byte)));
-    if !odd.is_empty() {
-        return Err("hex needs an even number of digits".to_owned());
-    }
-    pairs.iter().map(|&[high, low]| Ok((digit(high)? << 4 | digit(low)?) as u8)).collect()
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))
-        .collect()
+    hex::decode(text).map_err(|error| format!("it is not hex: {error}"))
 }
 
 #[cfg(test)]
@@ -89,7 +76,7 @@ mod tests {
     #[test]
     fn records_are_read_as_people_save_them() {
         assert_eq!(lines("\u{feff}00\r\n\r\nff").collect::<Vec<_>>(), ["00", "", "ff"]);
-        assert_eq!((hex(&[0, 0xab]), unhex("00AB")), ("00ab".to_owned(), Ok(vec![0, 0xab])));
+        assert_eq!((hex([0, 0xab]), unhex("00AB")), ("00ab".to_owned(), Ok(vec![0, 0xab])));
         assert!(unhex("0").is_err() && unhex("0g").is_err());
     }
 }

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use geminga::{
     Backoff, Batching, Chunking, Compression, ConsumerOptions, DeadLetter, Error, ErrorCode, ErrorKind,
-    InitialPosition, KeyHash, Message, Outgoing, ProducerOptions, ReaderOptions, Routing, StartAt, SubscriptionType,
-    TopicName,
+    InitialPosition, KeyHash, Message, Outgoing, ProducerOptions, ReaderOptions, Routing, StartAt, TopicName,
 };
 
 use super::Failure;
-use super::args::{Acking, Args, Codec, Consume, Ending, Fetch, Hash, Inclusion, Kind, Produce, ProduceKeyed, Wait};
+use super::args::{Acking, Args, Consume, Ending, Fetch, Inclusion, Produce, ProduceKeyed, Wait};
 use super::security::Security;
 use super::session::{Session, Settle};
 use super::text::{self, say};
 use super::values::Values;
+use crate::flags::Kind;
 
 pub(super) fn capabilities(args: &Args) -> Result<(), Failure> {
     let features = [FEATURES, Security::features(args.runtime)].concat().join(",");
@@ -73,7 +73,7 @@ pub(super) fn produce(session: &mut dyn Session, args: &Args, produce: &Produce)
 pub(super) fn produce_keyed(session: &mut dyn Session, args: &Args, keyed: &ProduceKeyed) -> Result<(), Failure> {
     let values = args.values()?;
     let record = values.message(text::unhex(&keyed.record)?)?;
-    let hash = if keyed.hash == Some(Hash::Murmur3) { KeyHash::Murmur3 } else { KeyHash::JavaString };
+    let hash = keyed.hash.map(KeyHash::from).unwrap_or_default();
     session.open_producer(values.producer(producer_options(args, &keyed.topic).key_hash(hash)))?;
     session.enqueue(record.key(&keyed.key))?;
     for sent in session.receipts() {
@@ -194,13 +194,8 @@ fn producer_options(args: &Args, topic: &str) -> ProducerOptions {
 }
 
 fn produce_options(args: &Args, produce: &Produce) -> Result<ProducerOptions, Failure> {
-    let options = producer_options(args, &produce.topic).compression(match produce.compression {
-        None | Some(Codec::None) => Compression::None,
-        Some(Codec::Lz4) => Compression::Lz4,
-        Some(Codec::Zlib) => Compression::Zlib,
-        Some(Codec::Zstd) => Compression::Zstd,
-        Some(Codec::Snappy) => Compression::Snappy,
-    });
+    let options = producer_options(args, &produce.topic)
+        .compression(produce.compression.map(Compression::from).unwrap_or_default());
     let options = produce.partition.0.map(Routing::Partition).into_iter().fold(options, ProducerOptions::routing);
     Ok(match (produce.batch, produce.chunk) {
         (Some(1..), Some(_)) => return Err("--chunk implies --batch 0".into()),
@@ -222,12 +217,7 @@ fn consume_options(consume: &Consume) -> Result<ConsumerOptions, Failure> {
         true => ConsumerOptions::pattern(&consume.topic, &consume.subscription),
         false => ConsumerOptions::topics(consume.topic.split(','), &consume.subscription),
     };
-    let options = options.initial_position(InitialPosition::Earliest).subscription_type(match consume.kind {
-        Kind::Exclusive => SubscriptionType::Exclusive,
-        Kind::Shared => SubscriptionType::Shared,
-        Kind::Failover => SubscriptionType::Failover,
-        Kind::KeyShared => SubscriptionType::KeyShared,
-    });
+    let options = options.initial_position(InitialPosition::Earliest).subscription_type(consume.kind.into());
     let options = consume.queue.into_iter().fold(options, ConsumerOptions::queue_size);
     let options = consume.batch_index_ack.into_iter().fold(options, ConsumerOptions::batch_index_acks);
     let options = consume

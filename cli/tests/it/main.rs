@@ -2,3 +2,5 @@
 
 mod broker;
 mod conform;
+#[cfg(unix)]
+mod tools;

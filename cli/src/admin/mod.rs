@@ -1,0 +1,8 @@
+//! `geminga topics` and `geminga subscriptions`, over the admin calls.
+
+mod columns;
+mod subscriptions;
+mod topics;
+
+pub(crate) use self::subscriptions::Subscriptions;
+pub(crate) use self::topics::Topics;

@@ -1,0 +1,206 @@
+//! The kinds of value that flags of several commands take.
+
+use std::time::{Duration, SystemTime};
+
+use clap::ValueEnum;
+use geminga::{Compression, InitialPosition, KeyHash, MessageId, StartAt, SubscriptionType};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+/// Defines the words that a flag takes, each with the value that it stands for.
+macro_rules! choices {
+    ($($name:ident for $target:ty { $($(#[$about:meta])* $variant:ident => $value:expr,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+        pub(crate) enum $name { $($(#[$about])* $variant),* }
+
+        impl From<$name> for $target {
+            fn from(choice: $name) -> Self {
+                match choice { $($name::$variant => $value),* }
+            }
+        }
+    )*};
+}
+
+pub(crate) use choices;
+
+choices! {
+    Codec for Compression {
+        None => Self::None,
+        Lz4 => Self::Lz4,
+        Zlib => Self::Zlib,
+        Zstd => Self::Zstd,
+        Snappy => Self::Snappy,
+    }
+    Hash for KeyHash {
+        Java => Self::JavaString,
+        Murmur3 => Self::Murmur3,
+        PulsarCrate => Self::PulsarCrate,
+    }
+    Kind for SubscriptionType {
+        Exclusive => Self::Exclusive,
+        Shared => Self::Shared,
+        Failover => Self::Failover,
+        KeyShared => Self::KeyShared,
+    }
+    End for InitialPosition {
+        Earliest => Self::Earliest,
+        Latest => Self::Latest,
+    }
+    LogLevel for tracing::Level {
+        Trace => Self::TRACE,
+        Debug => Self::DEBUG,
+        Info => Self::INFO,
+        #[value(alias = "warning")]
+        Warn => Self::WARN,
+        #[value(alias = "fatal", alias = "panic")]
+        Error => Self::ERROR,
+    }
+}
+
+/// How messages are written down, on the way in and on the way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    /// A payload on each line
+    Text,
+    /// Payloads alone, with nothing added; as input, each file is one message
+    Raw,
+    /// A payload on each line, in hex
+    Hex,
+    /// JSON Lines, with keys, properties and binary payloads
+    #[value(alias = "jsonl")]
+    Json,
+}
+
+/// The form of what is not a stream of messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Report {
+    Text,
+    #[value(alias = "jsonl")]
+    Json,
+}
+
+/// Bytes that were given with escapes. There is at least one.
+#[derive(Clone, Debug)]
+pub(crate) struct Delimiter(pub(crate) Vec<u8>);
+
+pub(crate) fn delimiter(text: &str) -> Result<Delimiter, String> {
+    if text.is_empty() { Err("it must not be empty".into()) } else { unescape(text).map(Delimiter) }
+}
+
+/// Reads `\n`, `\r`, `\t`, `\0`, `\\` and `\xNN`.
+pub(crate) fn unescape(text: &str) -> Result<Vec<u8>, String> {
+    let invalid = || r"a backslash must start one of \n, \r, \t, \0, \\ and \xNN".to_owned();
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    loop {
+        let (byte, length) = match rest {
+            [] => return Ok(bytes),
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b'r', ..] => (b'\r', 2),
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', b'0', ..] => (0, 2),
+            [b'\\', b'\\', ..] => (b'\\', 2),
+            [b'\\', b'x', high, low, ..] => (hex::decode([*high, *low]).map_err(|_| invalid())?[0], 4),
+            [b'\\', ..] => return Err(invalid()),
+            [byte, ..] => (*byte, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+}
+
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= A_CENTURY => Ok(duration),
+        Ok(_) => Err("it is over 100 years"),
+        Err(_) => Err("expected a duration with its unit, such as 250ms, 15s, 1m30s or 7d"),
+    }
+}
+
+/// Zero stands for "off".
+pub(crate) fn unless_zero(duration: Duration) -> Option<Duration> {
+    Some(duration).filter(|duration| !duration.is_zero())
+}
+
+pub(crate) fn size(text: &str) -> Result<usize, &'static str> {
+    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
+    let (number, unit) =
+        units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, *unit))).unwrap_or((text, 1));
+    let bytes = number.parse().ok().and_then(|number: usize| number.checked_mul(unit));
+    bytes.ok_or("expected a whole number of bytes, such as 4096, 64KiB, 5MiB or 1GiB")
+}
+
+pub(crate) fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (1e-6..=1e9).contains(rate)).ok_or("expected messages a second, such as 500 or 0.5")
+}
+
+/// A time with its zone, or milliseconds since 1970.
+pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let time = match text.parse::<u64>() {
+        // As milliseconds, that would be before March 1973.
+        Ok(1..100_000_000_000) => {
+            return Err("a time as a number is in milliseconds since 1970, and this is too small");
+        }
+        Ok(millis) => from_millis(millis),
+        Err(_) => OffsetDateTime::parse(text, &Rfc3339).ok().map(SystemTime::from),
+    };
+    let time = time.filter(|time| *time >= SystemTime::UNIX_EPOCH);
+    time.ok_or("expected a time with its zone, such as 2030-01-31T09:00:00Z, or milliseconds since 1970")
+}
+
+pub(crate) fn from_millis(millis: u64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
+}
+
+pub(crate) fn to_millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
+/// A place on a topic: an end, an id, a time, or how long ago.
+pub(crate) fn position(text: &str) -> Result<StartAt, &'static str> {
+    let ago = || Some(SystemTime::now().checked_sub(duration(text).ok()?)?.max(SystemTime::UNIX_EPOCH));
+    match text {
+        "earliest" => Ok(StartAt::Earliest),
+        "latest" => Ok(StartAt::Latest),
+        "last" => Ok(StartAt::LastMessage),
+        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => time(text).map(StartAt::Time),
+        _ => (text.parse::<MessageId>().ok().map(StartAt::Id))
+            .or_else(|| time(text).ok().or_else(ago).map(StartAt::Time))
+            .ok_or(
+                "expected earliest, latest, last, an id such as 7:12:-1, a time with its zone such as \
+             2030-01-31T09:00:00Z, or how long ago, such as 15m",
+            ),
+    }
+}
+
+const A_CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_stand_for_bytes() {
+        assert_eq!(unescape(r"é\n\r\t\0\\\xfF").unwrap(), b"\xc3\xa9\n\r\t\0\\\xff");
+        for text in [r"\", r"\q", r"\x1", r"\xzz"] {
+            assert!(unescape(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_needs_its_zone_and_a_duration_its_unit() {
+        for text in ["2023-11-14T22:13:20Z", "2023-11-15T00:13:20+02:00", "2023-11-14 22:13:20Z", "1700000000000"] {
+            assert_eq!(time(text).map(to_millis), Ok(1_700_000_000_000), "{text}");
+        }
+        for text in ["2023-11-14T22:13:20", "2023-11-14", "1700000000", "1969-01-01T00:00:00Z", "15", ""] {
+            assert!(time(text).is_err() && position(text).is_err(), "{text}");
+        }
+        assert_eq!((duration("1m30s"), duration("0")), (Ok(Duration::from_secs(90)), Ok(Duration::ZERO)));
+        assert!(duration("5").is_err() && duration("1000y").is_err());
+        assert_eq!((size("5MiB"), size("12")), (Ok(5 << 20), Ok(12)));
+        assert!(size("5MB").is_err() && rate("0").is_err() && rate("NaN").is_err());
+    }
+}

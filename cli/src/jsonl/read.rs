@@ -1,0 +1,224 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::SystemTime;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use geminga::{Outgoing, SchemaInfo, SchemaKind};
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::flags;
+
+/// A field that is not known is refused: it is more likely a misspelt one than one to drop.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Line<'a> {
+    #[serde(borrow, default, deserialize_with = "present")]
+    payload: Option<&'a RawValue>,
+    payload_base64: Option<Base64>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    value: Option<&'a RawValue>,
+    #[serde(borrow)]
+    key: Option<Scalar<'a>>,
+    key_base64: Option<Base64>,
+    null_key: Option<bool>,
+    #[serde(borrow)]
+    ordering_key: Option<Scalar<'a>>,
+    ordering_key_base64: Option<Base64>,
+    #[serde(borrow)]
+    properties: Option<Pairs<'a>>,
+    event_time: Option<Time>,
+    deliver_at: Option<Time>,
+    replicate_to: Option<Vec<String>>,
+    pub(crate) partition: Option<u32>,
+    #[serde(borrow)]
+    topic: Option<Scalar<'a>>,
+    pub(crate) schema_version: Option<u64>,
+    #[serde(borrow)]
+    schema: Option<Box<Definition<'a>>>,
+    // A new message gets its own.
+    #[serde(rename = "id")]
+    _id: Option<IgnoredAny>,
+    #[serde(rename = "producer")]
+    _producer: Option<IgnoredAny>,
+    #[serde(rename = "sequence_id")]
+    _sequence_id: Option<IgnoredAny>,
+    #[serde(rename = "publish_time")]
+    _publish_time: Option<IgnoredAny>,
+    #[serde(rename = "redeliveries")]
+    _redeliveries: Option<IgnoredAny>,
+}
+
+pub(crate) enum Content<'a> {
+    Null,
+    Bytes(Cow<'a, [u8]>),
+    /// JSON text, for a schema to encode.
+    Value(&'a str),
+}
+
+impl<'a> Line<'a> {
+    pub(crate) fn parse(line: &'a [u8]) -> Result<Self, String> {
+        if !line.trim_ascii_start().starts_with(b"{") {
+            return Err("it is not a JSON object, such as {\"key\": \"k\", \"payload\": \"text\"}".into());
+        }
+        serde_json::from_slice(line).map_err(|error| {
+            let text = error.to_string();
+            match text.split_once(", expected one of") {
+                Some((unknown, _)) => format!("{unknown}; to send each line as the payload, use --format text"),
+                None if error.is_eof() => "the JSON object does not end on this line".into(),
+                None => text.replace(" at line 1 column ", " at column "),
+            }
+        })
+    }
+
+    pub(crate) fn content(&mut self) -> Result<Content<'a>, String> {
+        match (self.payload, self.payload_base64.take(), self.value) {
+            (Some(json), None, None) | (None, None, Some(json)) if json.get() == "null" => Ok(Content::Null),
+            (Some(json), None, None) if json.get().starts_with('"') => Ok(Content::Bytes(bytes(scalar(json)?))),
+            (Some(_), None, None) => Err("`payload` takes text or null; any other JSON goes in `value`".into()),
+            (None, Some(Base64(bytes)), None) => Ok(Content::Bytes(bytes.into())),
+            (None, None, Some(json)) => Ok(Content::Value(json.get())),
+            _ => Err("it needs exactly one of `payload`, `payload_base64` and `value`".into()),
+        }
+    }
+
+    pub(crate) fn topic(&self) -> &str {
+        self.topic.as_ref().map_or("", |topic| &topic.0)
+    }
+
+    pub(crate) fn schema(&mut self) -> Result<Option<SchemaInfo>, String> {
+        let Some(schema) = self.schema.take() else { return Ok(None) };
+        let kind =
+            SchemaKind::from_name(&schema.kind).ok_or_else(|| format!("{:?} is no type of schema", schema.kind))?;
+        let definition = either("definition", schema.definition, schema.definition_base64)?.unwrap_or_default();
+        let info = SchemaInfo::new(kind, definition.into_owned()).with_name(schema.name.unwrap_or_default());
+        let properties = schema.properties.into_iter().flat_map(|pairs| pairs.0);
+        Ok(Some(properties.fold(info, |info, (name, value)| info.with_property(name, value))))
+    }
+
+    /// Sets the keys, properties and times, over any that the message has.
+    pub(crate) fn describe(self, mut message: Outgoing<'a>) -> Result<Outgoing<'a>, String> {
+        message = match (self.key, self.key_base64, self.null_key == Some(true)) {
+            (None, None, false) => message,
+            (Some(key), None, false) => message.key(key.0),
+            (None, Some(key), false) => message.binary_key(key.0),
+            (None, None, true) => message.null_key(),
+            _ => return Err("it can have only one of `key`, `key_base64` and `null_key`".into()),
+        };
+        let ordering_key = either("ordering_key", self.ordering_key, self.ordering_key_base64)?;
+        message = ordering_key.into_iter().fold(message, Outgoing::ordering_key);
+        message = self.event_time.into_iter().fold(message, |message, time| message.event_time(time.0));
+        message = self.deliver_at.into_iter().fold(message, |message, time| message.deliver_at(time.0));
+        message = self.replicate_to.into_iter().fold(message, Outgoing::replicate_to);
+        let properties = self.properties.into_iter().flat_map(|pairs| pairs.0);
+        Ok(properties.fold(message, |message, (name, value)| message.property(name, value)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Definition<'a> {
+    #[serde(rename = "type")]
+    kind: String,
+    name: Option<String>,
+    #[serde(borrow)]
+    definition: Option<Scalar<'a>>,
+    definition_base64: Option<Base64>,
+    #[serde(borrow)]
+    properties: Option<Pairs<'a>>,
+}
+
+/// Text, or a number or a boolean as it is written.
+struct Scalar<'a>(Cow<'a, str>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar(<&RawValue>::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+fn scalar(json: &RawValue) -> Result<Cow<'_, str>, &'static str> {
+    let text = json.get();
+    match text.as_bytes() {
+        [b'"', .., b'"'] if !text.contains('\\') => Ok(text[1..text.len() - 1].into()),
+        [b'"', ..] => serde_json::from_str(text).map(Cow::Owned).map_err(|_| "a string has half of a surrogate pair"),
+        [b'{' | b'[' | b'n', ..] => Err("expected text, a number or a boolean"),
+        _ => Ok(text.into()),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Base64(Vec<u8>);
+
+impl TryFrom<String> for Base64 {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        STANDARD_PAD_INDIFFERENT.decode(text).map(Self).map_err(|_| "expected base64")
+    }
+}
+
+struct Time(SystemTime);
+
+impl<'de> Deserialize<'de> for Time {
+    /// Any number is taken as it is, as a copy needs.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Scalar(text) = Scalar::deserialize(deserializer)?;
+        text.parse()
+            .ok()
+            .and_then(flags::from_millis)
+            .map_or_else(|| flags::time(&text), Ok)
+            .map(Self)
+            .map_err(D::Error::custom)
+    }
+}
+
+/// An object's fields, in their order.
+struct Pairs<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Pairs<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct InOrder<'a>(PhantomData<&'a str>);
+
+        impl<'de: 'a, 'a> Visitor<'de> for InOrder<'a> {
+            type Value = Pairs<'a>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object of properties")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Pairs<'a>, A::Error> {
+                let mut pairs = Vec::new();
+                while let Some((Scalar(name), Scalar(value))) = map.next_entry()? {
+                    pairs.push((name, value));
+                }
+                Ok(Pairs(pairs))
+            }
+        }
+
+        deserializer.deserialize_map(InOrder(PhantomData))
+    }
+}
+
+/// Tells a null from a field that is left out.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+fn either<'a>(name: &str, text: Option<Scalar<'a>>, binary: Option<Base64>) -> Result<Option<Cow<'a, [u8]>>, String> {
+    match (text, binary) {
+        (Some(_), Some(_)) => Err(format!("it can have only one of `{name}` and `{name}_base64`")),
+        (text, binary) => Ok(text.map(|text| bytes(text.0)).or(binary.map(|binary| binary.0.into()))),
+    }
+}
+
+fn bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
+    match text {
+        Cow::Borrowed(text) => text.as_bytes().into(),
+        Cow::Owned(text) => text.into_bytes().into(),
+    }
+}

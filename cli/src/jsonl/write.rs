@@ -1,0 +1,116 @@
+use std::time::SystemTime;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use geminga::{Message, SchemaInfo};
+use serde::{Serialize, Serializer as _};
+
+use crate::flags::to_millis;
+
+/// A JSON object whose fields come in the order that they are given.
+pub(crate) struct Object<'a> {
+    out: &'a mut Vec<u8>,
+    is_empty: bool,
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn write(out: &'a mut Vec<u8>, fill: impl FnOnce(&mut Self)) {
+        out.push(b'{');
+        let mut object = Self { out, is_empty: true };
+        fill(&mut object);
+        object.out.push(b'}');
+    }
+
+    pub(crate) fn line(fill: impl FnOnce(&mut Object<'_>)) -> Vec<u8> {
+        let mut line = Vec::new();
+        Object::write(&mut line, fill);
+        line.push(b'\n');
+        line
+    }
+
+    pub(crate) fn field(&mut self, name: &str, value: impl Serialize) -> &mut Self {
+        serde_json::to_writer(self.begin(name, ""), &value).expect(INFALLIBLE);
+        self
+    }
+
+    pub(crate) fn optional(&mut self, name: &str, value: Option<impl Serialize>) -> &mut Self {
+        value.into_iter().fold(self, |object, value| object.field(name, value))
+    }
+
+    pub(crate) fn time(&mut self, name: &str, time: Option<SystemTime>) -> &mut Self {
+        self.optional(name, time.map(to_millis))
+    }
+
+    /// As text if it is UTF-8, and otherwise in base64 under a name that says so.
+    pub(crate) fn bytes(&mut self, name: &str, bytes: &[u8]) -> &mut Self {
+        match str::from_utf8(bytes) {
+            Ok(text) => self.field(name, text),
+            Err(_) => {
+                serde_json::to_writer(self.begin(name, "_base64"), &BASE64_STANDARD.encode(bytes)).expect(INFALLIBLE);
+                self
+            }
+        }
+    }
+
+    pub(crate) fn payload(&mut self, payload: Option<&[u8]>) -> &mut Self {
+        match payload {
+            Some(bytes) => self.bytes("payload", bytes),
+            None => self.field("payload", ()),
+        }
+    }
+
+    pub(crate) fn key(&mut self, key: Option<&str>, is_binary: bool) -> &mut Self {
+        self.optional(if is_binary { "key_base64" } else { "key" }, key)
+    }
+
+    pub(crate) fn properties<'p>(&mut self, pairs: impl Iterator<Item = (&'p str, &'p str)>) -> &mut Self {
+        let mut pairs = pairs.peekable();
+        if pairs.peek().is_some() {
+            serde_json::Serializer::new(self.begin("properties", "")).collect_map(pairs).expect(INFALLIBLE);
+        }
+        self
+    }
+
+    /// All but the schema and the payload.
+    pub(crate) fn metadata(&mut self, message: &Message) -> &mut Self {
+        let clusters: Vec<_> = message.replicate_to().collect();
+        self.field("topic", message.topic().as_str())
+            .optional("partition", message.topic().partition_index())
+            .field("id", format_args!("{}", message.id()))
+            .field("producer", message.producer_name())
+            .field("sequence_id", message.sequence_id())
+            .time("publish_time", Some(message.publish_time()))
+            .time("event_time", message.event_time())
+            .time("deliver_at", message.deliver_at())
+            .optional("redeliveries", Some(message.redelivery_count()).filter(|&count| count > 0))
+            .optional("replicate_to", (!clusters.is_empty()).then_some(clusters))
+            .key(message.key(), message.has_binary_key())
+            .optional("null_key", message.has_null_key().then_some(true));
+        if let Some(key) = message.ordering_key() {
+            self.bytes("ordering_key", key);
+        }
+        self.properties(message.properties())
+    }
+
+    pub(crate) fn schema(&mut self, schema: &SchemaInfo) -> &mut Self {
+        Object::write(self.begin("schema", ""), |object| {
+            object.field("type", schema.kind().name()).field("name", schema.name()).bytes("definition", schema.data());
+            object.properties(schema.properties().iter().map(|(name, value)| (&**name, &**value)));
+        });
+        self
+    }
+
+    fn begin(&mut self, name: &str, suffix: &str) -> &mut Vec<u8> {
+        let comma = if std::mem::take(&mut self.is_empty) { "\"" } else { ",\"" };
+        for piece in [comma, name, suffix, "\":"] {
+            self.out.extend_from_slice(piece.as_bytes());
+        }
+        self.out
+    }
+}
+
+/// A broker numbers the versions of a topic's schema.
+pub(crate) fn schema_version(message: &Message) -> Option<u64> {
+    Some(u64::from_be_bytes(message.schema_version()?.try_into().ok()?))
+}
+
+const INFALLIBLE: &str = "a vector takes any bytes, and all keys are text";

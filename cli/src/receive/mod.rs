@@ -1,0 +1,15 @@
+//! `geminga consume`, `geminga read` and `geminga table`.
+
+mod backlog;
+mod consume;
+mod intake;
+mod printer;
+mod pump;
+mod read;
+mod sink;
+mod table;
+mod template;
+
+pub(crate) use self::consume::Consume;
+pub(crate) use self::read::Read;
+pub(crate) use self::table::Table;

@@ -1,0 +1,121 @@
+//! How a message is written out.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use geminga::schema::Schema;
+use geminga::{Error, Message, SchemaInfo, SchemaKind, TopicName};
+use serde_json::Value;
+
+use super::template::{FIELDS, Template};
+use crate::failure::{Failure, Outcome};
+use crate::flags::{self, Delimiter, Format};
+use crate::jsonl::{Object, schema_version};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub(super) struct Printing {
+    /// How messages are written
+    #[arg(short, long, default_value = "text")]
+    format: Format,
+    /// A format string, such as '{key}\t{payload}'
+    #[arg(short, long, value_name = "TEXT", value_parser = Template::parse, conflicts_with = "format")]
+    #[arg(allow_hyphen_values = true, long_help = format!("A format string, such as '{{key}}\\t{{payload}}'. {FIELDS}"))]
+    template: Option<Template>,
+    /// What follows each message, with escapes such as \0 and \x1e [default: \n; nothing for raw]
+    #[arg(short, long, value_name = "TEXT", value_parser = flags::delimiter, allow_hyphen_values = true)]
+    delimiter: Option<Delimiter>,
+    /// Decode each payload by the schema that it was written with, and print it as JSON
+    #[arg(long)]
+    decode: bool,
+}
+
+pub(super) struct Printer {
+    /// JSON Lines has none.
+    template: Option<Template>,
+    delimiter: Vec<u8>,
+    decoder: Option<Schema<Value>>,
+    /// The schemas that JSON Lines has defined.
+    defined: HashSet<(TopicName, u64)>,
+}
+
+impl Printing {
+    /// `lead` comes before the payload in text and hex.
+    pub(super) fn printer(&self, lead: &str) -> Outcome<Printer> {
+        if self.decode && matches!(self.format, Format::Raw | Format::Hex) {
+            return Err(Failure::usage("--decode does not go with --format raw or hex, which are the stored bytes"));
+        }
+        let usual = match self.format {
+            Format::Text => Some(format!("{lead}{{payload}}")),
+            Format::Hex => Some(format!("{lead}{{payload:hex}}")),
+            Format::Raw => Some("{payload}".into()),
+            Format::Json => None,
+        };
+        Ok(Printer {
+            template: self.template.clone().or(usual
+                .as_deref()
+                .map(Template::parse)
+                .transpose()
+                .map_err(Failure::other)?),
+            delimiter: match &self.delimiter {
+                Some(Delimiter(given)) => given.clone(),
+                None if self.format == Format::Raw => Vec::new(),
+                None => b"\n".into(),
+            },
+            decoder: self.decode.then(Schema::auto),
+            defined: HashSet::new(),
+        })
+    }
+
+    pub(super) fn needs_schemas(&self) -> bool {
+        self.decode || self.format == Format::Json
+    }
+}
+
+impl Printer {
+    /// Adds nothing if the message does not decode.
+    pub(super) fn write(&mut self, out: &mut Vec<u8>, message: &Message) -> Result<(), Error> {
+        let decoder = self.decoder.as_ref().filter(|_| message.schema_version().is_some());
+        let value = decoder.map(|decoder| decoder.decode(message)).transpose()?;
+        match &self.template {
+            Some(template) => {
+                let is_text = || message.writer_schema().map(SchemaInfo::kind) == Some(SchemaKind::String);
+                let payload: Cow<'_, [u8]> = match value {
+                    None => message.payload().into(),
+                    Some(Value::String(text)) if is_text() => text.into_bytes().into(),
+                    Some(Value::Null) if is_text() => Cow::default(),
+                    Some(value) => value.to_string().into_bytes().into(),
+                };
+                template.write(out, Some(message), &[], &payload);
+            }
+            None => Object::write(out, |object| {
+                let version = schema_version(message);
+                object.metadata(message).optional("schema_version", version);
+                if let Some((version, schema)) = version.zip(message.writer_schema())
+                    && self.defined.insert((message.topic().base(), version))
+                {
+                    object.schema(schema);
+                }
+                match value {
+                    Some(value) => object.field("value", value),
+                    None => object.payload((!message.is_null()).then(|| message.payload())),
+                };
+            }),
+        }
+        out.extend_from_slice(&self.delimiter);
+        Ok(())
+    }
+
+    /// As a tombstone. A binary key is in base64.
+    pub(super) fn write_deleted(&self, out: &mut Vec<u8>, key: &str, is_binary: bool) {
+        match &self.template {
+            Some(template) => {
+                let decoded = BASE64_STANDARD.decode(key).ok().filter(|_| is_binary);
+                template.write(out, None, decoded.as_deref().unwrap_or(key.as_bytes()), &[]);
+            }
+            None => Object::write(out, |object| _ = object.key(Some(key), is_binary).payload(None)),
+        }
+        out.extend_from_slice(&self.delimiter);
+    }
+}

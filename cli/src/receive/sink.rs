@@ -1,0 +1,74 @@
+//! Where received messages go: standard output, or a warning if they cannot be read.
+
+use std::time::Duration;
+
+use geminga::{Error, Message};
+use indicatif::ProgressBar;
+use tokio::select;
+
+use super::printer::Printer;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::output::{self, Output};
+use crate::stop::Stop;
+use crate::terminal::{self, count};
+
+pub(super) struct Sink {
+    printer: Printer,
+    output: Output,
+    progress: ProgressBar,
+    pub(super) stop: Stop,
+    pub(super) written: u64,
+    /// How much has been reported, and the exit code for the first of it.
+    problems: Option<(u64, Exit)>,
+}
+
+impl Sink {
+    pub(super) fn new(printer: Printer, quiet: bool, total: Option<u64>) -> Outcome<Self> {
+        let progress = terminal::progress(!quiet && output::is_file(), total, "{human_pos} messages");
+        Ok(Self { printer, output: Output::default(), progress, stop: Stop::catch()?, written: 0, problems: None })
+    }
+
+    /// Gives whether the next flush will write the message.
+    pub(super) fn push(&mut self, message: &Message) -> bool {
+        let printed = self.printer.write(&mut self.output.buffer, message).map_err(|error| self.report(&error)).is_ok();
+        self.written += u64::from(printed);
+        printed
+    }
+
+    pub(super) fn push_deleted(&mut self, key: &str, is_binary: bool) {
+        self.printer.write_deleted(&mut self.output.buffer, key, is_binary);
+    }
+
+    /// Says what went wrong. The command goes on, and fails at its end.
+    pub(super) fn report(&mut self, error: &Error) {
+        self.progress.suspend(|| terminal::warn(error));
+        self.problems.get_or_insert((0, Exit::of(error))).0 += 1;
+    }
+
+    /// After a signal, a reader that takes nothing is not waited for long.
+    pub(super) async fn flush(&mut self) -> Outcome {
+        self.progress.set_position(self.written);
+        let given_up = async {
+            let exit = self.stop.signal().await;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            exit
+        };
+        select! {
+            biased;
+            written = self.output.flush() => written,
+            exit = given_up => Err(exit.into()),
+        }
+    }
+
+    /// How the command ends, given why its loop did.
+    pub(super) fn conclude(self, outcome: Outcome) -> Outcome {
+        self.progress.finish_and_clear();
+        match (outcome, self.problems) {
+            (Ok(()), Some((problems, exit))) => {
+                let text = format_args!("not all could be read: see the {} above", count(problems, "warning"));
+                Err(Failure::new(exit, text))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+}

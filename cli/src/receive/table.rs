@@ -1,0 +1,109 @@
+//! `geminga table`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use geminga::{Client, Message, ReaderOptions, TableView, TopicName};
+use tokio::select;
+use tokio::time::timeout;
+
+use super::intake::{Intake, apply};
+use super::pump::is_final;
+use super::read::must_exist;
+use super::sink::Sink;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::settings::{Connection, leave};
+
+/// Print the latest value of each key of a topic
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Table {
+    /// A name in public/default, TENANT/NAMESPACE/NAME, or a full name
+    topic: String,
+    /// Print only this key's value; a binary key is given in base64
+    #[arg(short, long, value_name = "TEXT")]
+    key: Option<String>,
+    /// Then go on printing each change; a deleted key has no value
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    intake: Intake,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Table {
+    pub(crate) async fn run(self) -> Outcome {
+        let printer = self.intake.printing.printer(if self.key.is_some() { "" } else { r"{key}\t" })?;
+        let settings = self.connection.settings()?;
+        let client = self.intake.client(&settings)?;
+        if !self.watch {
+            settings.patiently(must_exist(&client, &self.topic)).await?;
+        }
+        let view = self.open(&client).await?;
+        let mut sink = Sink::new(printer, self.intake.quiet, None)?;
+        let printed = if self.watch { self.follow(&view, &mut sink).await } else { self.print(&view, &mut sink).await };
+        leave(&client).await;
+        sink.conclude(printed)
+    }
+
+    async fn open(&self, client: &Client) -> Outcome<TableView> {
+        let _waiting = crate::terminal::progress(!self.intake.quiet, None, "reading the topic");
+        let options = ReaderOptions::new(&self.topic).read_compacted(TopicName::parse(&self.topic)?.is_persistent());
+        Ok(client.table_view(apply!(self.intake, options)).await?)
+    }
+
+    async fn print(&self, view: &TableView, sink: &mut Sink) -> Outcome {
+        let messages: Vec<Message> = match &self.key {
+            None => view.entries().into_iter().map(|(_, message)| message).collect(),
+            Some(key) => vec![view.get(key).ok_or_else(|| {
+                Failure::new(Exit::NotFound, format_args!("{} has no value for the key {key:?}", self.topic))
+            })?],
+        };
+        for some in messages.chunks(AT_ONCE) {
+            sink.stop.signalled().map_or(Ok(()), Err)?;
+            some.iter().for_each(|message| _ = sink.push(message));
+            sink.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, view: &TableView, sink: &mut Sink) -> Outcome {
+        // A deletion names its key only as it travels.
+        let (mut changes, mut binary_keys) = (view.changes(true)?, HashSet::new());
+        loop {
+            let mut next = select! {
+                biased;
+                exit = sink.stop.signal_or_closed_pipe() => return Err(exit.into()),
+                change = changes.recv() => Some(change),
+            };
+            let mut taken = 0;
+            while let Some(change) = next.take() {
+                match change {
+                    Ok(change) if self.key.as_ref().is_some_and(|key| key != change.key()) => {}
+                    Ok(change) => match change.value() {
+                        Some(message) => {
+                            binary_keys.extend(message.has_binary_key().then(|| change.key().to_owned()));
+                            sink.push(message);
+                        }
+                        None => sink.push_deleted(change.key(), binary_keys.remove(change.key())),
+                    },
+                    Err(error) if is_final(&error, &view.status()) => return sink.flush().await.and(Err(error.into())),
+                    Err(error) => sink.report(&error),
+                }
+                taken += 1;
+                if taken < AT_ONCE {
+                    next = timeout(Duration::ZERO, changes.recv()).await.ok();
+                }
+            }
+            sink.flush().await?;
+        }
+    }
+}
+
+const AT_ONCE: usize = 1024;
+const EXAMPLES: &str = "\
+Examples:
+  geminga table prices
+  geminga table prices --key apple
+  geminga table settings --watch --format json";
