@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use geminga_core::Handle;
 
-use crate::inlet::{Inlet, receiving};
+use crate::inlet::Inlet;
 use crate::observe::AckKind;
+use crate::receiving::receiving;
 use crate::{Error, MessageId, TopicName, Transaction};
 
 /// Receives from a topic, a list or a pattern, through one subscription. Clones share it: any can receive, and any can

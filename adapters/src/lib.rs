@@ -18,6 +18,18 @@
 //!
 //! All protocol logic is in the sans-IO crate `geminga-core`. This crate moves its bytes and wakes tasks. Every handle
 //! is `Clone + Send + Sync`, and every async method says what dropping its future does.
+//!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `tokio` (default); `smol`, `smol-2` | The [runtimes](runtime); `Smol::on` an executor of your own |
+//! | `blocking` | The module `blocking`, for programs without async |
+//! | `tls-ring`, `tls-aws-lc`, `rustls-0_23` | TLS, with that cryptography or a configuration of your own |
+//! | `oauth2`, `athenz`, `auth-plugins` | Those kinds of [authentication](auth), and `client.conf`'s names for all |
+//! | `encryption` | End-to-end encryption, and the module `keys` |
+//! | `http-lookup` | `http://` and `https://` service URLs |
+//! | `admin` | The module `admin` |
+//! | `schema`, `prost-0_14` | Typed messages; Protobuf among them |
+//! | `metrics-0_25`, `opentelemetry-0_33` | Ready-made [interceptors](observe) |
 
 #![forbid(unsafe_code)]
 
@@ -26,6 +38,7 @@ pub mod admin;
 pub mod auth;
 #[cfg(feature = "blocking")]
 pub mod blocking;
+mod builder;
 mod client;
 mod consumer;
 mod driver;
@@ -42,6 +55,8 @@ mod pem;
 mod producer;
 mod producer_set;
 mod reader;
+mod receipt;
+mod receiving;
 pub mod runtime;
 mod slot;
 mod status;
@@ -68,13 +83,14 @@ pub use geminga_core::{
     Usage, WrappedKey,
 };
 
-pub use self::client::{Client, ClientBuilder};
+pub use self::builder::ClientBuilder;
+pub use self::client::Client;
 pub use self::consumer::Consumer;
 pub use self::material::Material;
-pub use self::outlet::Receipt;
 pub use self::producer::Producer;
 pub use self::producer_set::ProducerSet;
 pub use self::reader::Reader;
+pub use self::receipt::Receipt;
 pub use self::table_view::{TableChanges, TableView};
 #[cfg(feature = "_tls")]
 pub use self::tls::{Identity, Tls, TlsVersion};

@@ -1,18 +1,15 @@
-//! Getting messages into one of the core's producers, and their receipts out.
+//! Getting messages into one of the core's producers.
 
-use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use geminga_core::{Handle, NotAccepted, ProducerId, Router, Ticket, internal};
+use geminga_core::{Handle, NotAccepted, ProducerId, Router, internal};
 
-use crate::driver::{Completion, Driver, Place, State};
-use crate::observe::SendWatch;
+use crate::driver::{Driver, Place, State};
 use crate::runtime::Timer;
-use crate::{Error, ErrorKind, Outgoing, ProducerOptions, SendError, Sent};
+use crate::{Error, ErrorKind, Outgoing, ProducerOptions, Receipt, SendError};
 
 /// What sending needs to know of a producer's options.
 pub(crate) struct Outlet {
@@ -198,54 +195,5 @@ impl Drop for Sender<'_> {
         if self.place.is_waiting() {
             self.driver.with(|state, _| state.leave_line(self.id, &mut self.place));
         }
-    }
-}
-
-/// The outcome of a send that a producer has accepted. Await it or drop it: the send carries on either way.
-pub struct Receipt {
-    batch: Completion,
-    index: u32,
-    seat: Option<u32>,
-}
-
-impl Receipt {
-    /// The outcome, if there is one yet.
-    #[inline]
-    pub fn try_result(&self) -> Option<Result<Sent, SendError>> {
-        self.batch.get().map(|settled| settled.result(self.index))
-    }
-
-    /// Has the outcome reported when it comes, or gives the watch back with the outcome that has come.
-    pub(crate) fn watch(&self, driver: &Arc<Driver>, watch: SendWatch) -> Option<(SendWatch, Result<Sent, SendError>)> {
-        // A batch is settled under the lock, so that cannot fall in between.
-        driver.with(|state, _| match self.try_result() {
-            Some(outcome) => Some((watch, outcome)),
-            None => {
-                state.watch(&self.batch, self.index, watch);
-                None
-            }
-        })
-    }
-
-    #[inline(always)]
-    fn new(state: &mut State, ticket: Ticket, message: &Outgoing<'_>) -> Self {
-        state.worked(message.payload().map_or(0, <[u8]>::len));
-        Self { batch: state.completion(ticket), index: ticket.index(), seat: None }
-    }
-}
-
-impl Future for Receipt {
-    type Output = Result<Sent, SendError>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { batch, index, seat } = self.get_mut();
-        batch.poll(cx, seat).map(|settled| settled.result(*index))
-    }
-}
-
-impl fmt::Debug for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Receipt").field(&self.try_result()).finish()
     }
 }

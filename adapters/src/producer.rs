@@ -84,7 +84,7 @@ impl Producer {
             for message in messages {
                 accepted.push(self.enqueue(message).await);
             }
-            return outcomes(accepted).await;
+            return crate::receipt::outcomes(accepted).await;
         }
         let mut accepted = Vec::with_capacity(messages.len());
         while let Some(message) = messages.get(accepted.len()) {
@@ -168,6 +168,11 @@ impl Producer {
         .await
     }
 
+    /// Waits until the producer has closed or failed. Dropping the future does nothing.
+    pub async fn closed(&self) -> Status {
+        self.wait_until(|_| false).await
+    }
+
     /// What it asks of the broker, for each partition in use.
     #[cfg(feature = "admin")]
     pub(crate) fn requests(&self) -> Result<Vec<geminga_proto::internal::pb::CommandProducer>, Error> {
@@ -209,15 +214,6 @@ impl Drop for Inner {
 
 pub(crate) fn describe(id: ProducerId, topic: &TopicName) -> HandleInfo {
     HandleInfo::new(Handle::Producer(id), HandleKind::Producer, topic.to_string(), None)
-}
-
-/// Waits for each receipt in turn.
-pub(crate) async fn outcomes(accepted: Vec<Result<Receipt, SendError>>) -> Vec<Result<Sent, SendError>> {
-    let mut outcomes = Vec::with_capacity(accepted.len());
-    for receipt in accepted {
-        outcomes.push(async { receipt?.await }.await);
-    }
-    outcomes
 }
 
 /// Other tasks need the lock too.

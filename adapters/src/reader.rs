@@ -2,7 +2,8 @@
 
 use geminga_core::Output;
 
-use crate::inlet::{Inlet, receiving};
+use crate::inlet::Inlet;
+use crate::receiving::receiving;
 use crate::{Error, MessageId, SavedPosition};
 
 /// Reads topics in order from a place of its own choosing, and leaves no subscription behind. Clones share it.

@@ -8,7 +8,8 @@ use futures_core::Stream;
 use geminga_core::{TableViewRef, WatchId};
 
 use crate::driver::{Interest, Waiter};
-use crate::inlet::{Inlet, lifecycle_methods};
+use crate::inlet::Inlet;
+use crate::receiving::lifecycle_methods;
 use crate::{Error, Message, TableChange};
 
 /// The latest message of each key of a topic, kept up to date in the background. Clones share it.

@@ -116,7 +116,7 @@ pub struct ProducerStats {
     /// Whom it shares the topic with.
     pub access_mode: AccessMode,
     /// Its free labels.
-    pub metadata: BTreeMap<String, String>,
+    pub properties: BTreeMap<String, String>,
     /// When it attached, in milliseconds since the Unix epoch.
     pub since: u64,
 }
@@ -182,7 +182,7 @@ pub struct ConsumerStats {
     /// Bytes delivered to it.
     pub bytes_out: u64,
     /// Its free labels.
-    pub metadata: BTreeMap<String, String>,
+    pub properties: BTreeMap<String, String>,
     /// When it attached, in milliseconds since the Unix epoch.
     pub since: u64,
 }

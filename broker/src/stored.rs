@@ -1,6 +1,7 @@
 //! Stored messages, as a test reads them back.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use geminga_proto::MessageId;
 use geminga_proto::internal::batch::Member;
@@ -97,19 +98,19 @@ impl StoredMessage {
         self.sequence_id
     }
 
-    /// The producer's clock when it was sent, in milliseconds since the Unix epoch.
-    pub fn publish_time(&self) -> u64 {
-        self.publish_time
+    /// The producer's clock when it was sent.
+    pub fn publish_time(&self) -> SystemTime {
+        calendar(self.publish_time)
     }
 
-    /// Its event time, in milliseconds since the Unix epoch.
-    pub fn event_time(&self) -> Option<u64> {
-        self.event_time
+    /// Its event time.
+    pub fn event_time(&self) -> Option<SystemTime> {
+        self.event_time.map(calendar)
     }
 
-    /// When it may be delivered, in milliseconds since the Unix epoch.
-    pub fn deliver_at(&self) -> Option<u64> {
-        self.deliver_at
+    /// When it may be delivered.
+    pub fn deliver_at(&self) -> Option<SystemTime> {
+        self.deliver_at.map(calendar)
     }
 
     /// The version of the schema that it was written with.
@@ -126,4 +127,9 @@ impl StoredMessage {
     pub fn is_chunk(&self) -> bool {
         self.chunk
     }
+}
+
+/// A time that the platform cannot hold reads as the epoch.
+fn calendar(millis: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).unwrap_or(SystemTime::UNIX_EPOCH)
 }

@@ -1,11 +1,10 @@
 //! Two suites that turn what we believe about Apache Pulsar into measurements.
 //!
-//! - [`CheckClient`] tests any client through a command that keeps the conformance contract.
-//! - [`CheckBroker`] tests how any broker behaves, where a call that returns no error may have done nothing.
+//! - `check-client` tests any client through a command that keeps the conformance contract.
+//! - `check-broker` tests how any broker behaves, where a call that returns no error may have done nothing.
 //!
-//! Both are command-line arguments for [`clap`], and are the subcommands `check-client` and `check-broker` of
-//! `geminga` and of this crate's own small binary. They speak to the broker through a wire client that shares no code
-//! with Geminga's.
+//! Both are subcommands of `geminga` and of this crate's own small binary; the library has no stable interface. They
+//! speak to the broker through a wire client that shares no code with Geminga's.
 
 #![forbid(unsafe_code)]
 
@@ -24,8 +23,11 @@ mod wire;
 
 use std::hash::{BuildHasher as _, RandomState};
 
+#[doc(hidden)]
 pub use harness::CheckClient;
+#[doc(hidden)]
 pub use sample::SampleClient;
+#[doc(hidden)]
 pub use semantics::CheckBroker;
 
 /// Eight hex digits that no other run or check has.

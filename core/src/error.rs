@@ -157,6 +157,7 @@ impl From<TopicNameError> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<UrlError> for Error {
     fn from(error: UrlError) -> Self {
         Self::settings(error)

@@ -90,7 +90,7 @@ pub struct Status {
 
 impl Status {
     /// The status of a handle that is gone.
-    pub const CLOSED: Self = Self { state: State::Closed, cause: None, detached: Vec::new() };
+    pub(crate) const CLOSED: Self = Self { state: State::Closed, cause: None, detached: Vec::new() };
 
     /// The state.
     pub fn state(&self) -> State {
@@ -105,6 +105,14 @@ impl Status {
     /// The topics and partitions that should be attached and are not.
     pub fn detached(&self) -> &[TopicName] {
         &self.detached
+    }
+}
+
+impl std::fmt::Display for Status {
+    /// The state, and any cause.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}", self.state)?;
+        self.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
     }
 }
 

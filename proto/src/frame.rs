@@ -55,6 +55,7 @@ impl Frame {
 
     /// Where [`entry`](Self::entry) starts in [`as_bytes`](Self::as_bytes).
     #[inline]
+    #[doc(hidden)]
     pub fn entry_offset(&self) -> usize {
         self.entry_offset as usize
     }

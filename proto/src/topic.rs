@@ -104,6 +104,19 @@ impl AsRef<str> for TopicName {
     }
 }
 
+/// So that a name can stand wherever options take a topic.
+impl From<&TopicName> for String {
+    fn from(topic: &TopicName) -> Self {
+        topic.as_str().to_owned()
+    }
+}
+
+impl From<TopicName> for String {
+    fn from(topic: TopicName) -> Self {
+        Self::from(&topic)
+    }
+}
+
 impl fmt::Display for TopicName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)

@@ -16,6 +16,7 @@ use std::sync::Arc;
 ///
 /// Hosts are separated by `,` or `;`. A path is allowed and dropped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct ServiceUrl {
     tls: bool,
     http: bool,
@@ -149,6 +150,7 @@ impl fmt::Display for Address {
 /// Why a text is not a [`ServiceUrl`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum UrlError {
     /// This URL has no scheme, or an unknown one.
     #[error("the service URL `{0}` must start with pulsar://, pulsar+ssl://, http:// or https://")]

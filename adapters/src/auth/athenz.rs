@@ -13,7 +13,7 @@ use super::{AuthContext, Authentication, Token};
 use crate::driver::Driver;
 use crate::http::{Request, Url, escape};
 use crate::runtime::{BoxFuture, blocking};
-use crate::tls::{Connector, signing_key};
+use crate::tls::signing_key;
 use crate::{Credentials, Error, ErrorKind, Identity, Material, Tls};
 
 /// Authenticates by an Athenz role token. One from ZTS is shared by all connections, and renewed as
@@ -99,8 +99,7 @@ impl Athenz {
 
     /// TLS towards ZTS. The client's own settings are for brokers alone. Default: the system's roots.
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.issuer.wants_tls = true;
-        self.issuer.tls = Connector::new(match &self.proof {
+        self.issuer.set_tls(match &self.proof {
             Proof::Certificate(identity) => tls.identity(identity.clone()),
             _ => tls,
         });
@@ -122,7 +121,7 @@ impl Athenz {
     async fn fetch(&self, driver: &Driver) -> Result<Issued, Error> {
         let mut ntoken = Zeroizing::default();
         if let Proof::Signature(service) = &self.proof {
-            let (service, key_id, provider) = (service.clone(), self.key_id.clone(), self.issuer.tls.provider()?);
+            let (service, key_id, provider) = (service.clone(), self.key_id.clone(), self.issuer.tls().provider()?);
             ntoken = blocking(&*driver.runtime, move || service.ntoken(&key_id, &provider)).await??;
         }
         let (url, header) = (self.url()?, (!ntoken.is_empty()).then_some((&*self.principal_header, &**ntoken)));
@@ -177,11 +176,11 @@ impl Authentication for Athenz {
             {
                 return refuse("the Athenz tenant domain, service or key id is not a name");
             }
-            Proof::Signature(service) => drop(service.ntoken(&self.key_id, &*self.issuer.tls.provider()?)?),
+            Proof::Signature(service) => drop(service.ntoken(&self.key_id, &*self.issuer.tls().provider()?)?),
             Proof::Certificate(_) if self.url()?.is_tls() => {}
             Proof::Certificate(_) => return refuse("a certificate can only be shown to ZTS at an https:// URL"),
         }
-        self.issuer.check_url(&self.url()?).and_then(|()| self.issuer.tls.check())
+        self.issuer.check_url(&self.url()?).and_then(|()| self.issuer.tls().check())
     }
 }
 

@@ -14,9 +14,9 @@ use crate::{Error, ErrorKind, Tls};
 
 pub(super) struct Issuer {
     name: &'static str,
-    pub(super) tls: Connector,
+    tls: Connector,
     /// Whether the user gave TLS settings.
-    pub(super) wants_tls: bool,
+    wants_tls: bool,
     pub(super) timeout: Duration,
     pub(super) refresh_before: Duration,
     /// Held while a token is fetched, so that many connections cause one request.
@@ -50,6 +50,14 @@ impl Issuer {
             refresh_before,
             kept: async_lock::Mutex::new(None),
         }
+    }
+
+    pub(super) fn set_tls(&mut self, tls: Tls) {
+        (self.tls, self.wants_tls) = (Connector::new(tls), true);
+    }
+
+    pub(super) fn tls(&self) -> &Connector {
+        &self.tls
     }
 
     /// Settings for TLS must never be ignored in favour of plain text.

@@ -12,7 +12,6 @@ use super::{AuthContext, Authentication};
 use crate::driver::Driver;
 use crate::http::{Request, Url, escape};
 use crate::runtime::BoxFuture;
-use crate::tls::Connector;
 use crate::{Credentials, Error, ErrorKind, Material, Tls};
 
 /// Authenticates by an access token from an OAuth2 server, got with a client's id and secret.
@@ -76,7 +75,7 @@ impl OAuth2 {
 
     /// TLS towards the OAuth2 server. The client's own settings are for brokers alone. Default: the system's roots.
     pub fn tls(mut self, tls: Tls) -> Self {
-        (self.issuer.tls, self.issuer.wants_tls) = (Connector::new(tls), true);
+        self.issuer.set_tls(tls);
         self
     }
 
@@ -136,7 +135,7 @@ impl Authentication for OAuth2 {
     fn check(&self) -> Result<(), Error> {
         let unreadable = |error| Error::new(ErrorKind::CredentialsRejected, format_args!("no OAuth2 key: {error}"));
         let key = self.parse(&self.key_file.read().map_err(unreadable)?)?;
-        if key.issuer_url.is_tls() { self.issuer.tls.check() } else { self.issuer.check_url(&key.issuer_url) }
+        if key.issuer_url.is_tls() { self.issuer.tls().check() } else { self.issuer.check_url(&key.issuer_url) }
     }
 }
 

@@ -42,6 +42,7 @@ macro_rules! receiving {
                 fn last_ids() -> Result<Vec<(TopicName, Option<MessageId>)>, Error>;
                 fn stats() -> Result<Vec<ConsumerStats>, Error>;
                 fn wait_until(wanted: impl FnMut(&Status) -> bool) -> Status;
+                fn closed() -> Status;
                 fn close() -> Result<(), Error>;
             }
         }
@@ -70,6 +71,7 @@ impl TableView {
     waiting! { TableView:
         fn refresh() -> Result<(), Error>;
         fn wait_until(wanted: impl FnMut(&Status) -> bool) -> Status;
+        fn closed() -> Status;
         fn close() -> Result<(), Error>;
     }
 }

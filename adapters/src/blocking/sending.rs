@@ -15,6 +15,7 @@ impl Producer {
         fn flush() -> Result<(), Error>;
         fn flush_written() -> Result<(), Error>;
         fn wait_until(wanted: impl FnMut(&Status) -> bool) -> Status;
+        fn closed() -> Status;
         fn close() -> Result<(), Error>;
     }
 }

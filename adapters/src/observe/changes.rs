@@ -40,8 +40,7 @@ impl StateChange {
 impl fmt::Display for StateChange {
     /// The handle, the state, and any cause.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {:?}", self.handle, self.status.state())?;
-        self.status.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+        write!(f, "{}: {}", self.handle, self.status)
     }
 }
 

@@ -20,7 +20,9 @@ impl Smol {
         Self(None)
     }
 
-    /// Runs them on an executor of your own. On the thread that also sends and receives, that is the fastest.
+    /// Runs them on an executor of your own. On the thread that also sends and receives, that is the fastest. It
+    /// needs the cargo feature `smol-2`.
+    #[cfg(feature = "smol-2")]
     pub fn on(executor: &Arc<Executor<'static>>) -> Self {
         // The executor owns the client's tasks, so a strong reference from there would keep both alive for ever.
         Self(Some(Arc::downgrade(executor)))

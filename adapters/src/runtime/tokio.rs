@@ -34,7 +34,7 @@ impl Runtime for Tokio {
 
     fn timer(&self) -> Box<dyn Timer> {
         let _inside = self.0.enter();
-        Box::new(Box::pin(tokio::time::sleep(std::time::Duration::ZERO)))
+        Box::new(Alarm(Box::pin(tokio::time::sleep(std::time::Duration::ZERO))))
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
@@ -54,12 +54,14 @@ impl Runtime for Tokio {
     }
 }
 
-impl Timer for Pin<Box<Sleep>> {
+struct Alarm(Pin<Box<Sleep>>);
+
+impl Timer for Alarm {
     fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        if self.deadline().into_std() != deadline {
-            self.as_mut().reset(deadline.into());
+        if self.0.deadline().into_std() != deadline {
+            self.0.as_mut().reset(deadline.into());
         }
-        self.as_mut().poll(cx)
+        self.0.as_mut().poll(cx)
     }
 }
 

@@ -88,7 +88,7 @@ impl<T: 'static> TypedProducer<T> {
         for value in values {
             accepted.push(self.enqueue(value).await);
         }
-        crate::producer::outcomes(accepted).await
+        crate::receipt::outcomes(accepted).await
     }
 
     fn encode<'a>(

@@ -60,7 +60,7 @@ impl Loop {
         let (mut tally, id) = (Tally::start(), self.client.open_consumer(&clock, workload.consumer())?);
         while tally.count < workload.count {
             let mut consumer = self.client.consumer(id)?;
-            let Some(message) = consumer.receive(&clock)? else {
+            let Some(message) = consumer.recv(&clock)? else {
                 self.next_event()?;
                 continue;
             };

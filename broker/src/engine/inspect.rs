@@ -87,7 +87,7 @@ impl Engine {
                 address,
                 client_version,
                 access_mode: producer.mode,
-                metadata: producer.metadata.clone(),
+                properties: producer.metadata.clone(),
                 since: producer.since,
             }
         });
@@ -268,7 +268,7 @@ fn consumer_stats(conns: &Connections, sub: &Subscription, consumer: &Consumer, 
         priority: consumer.priority,
         messages_out: consumer.messages_out,
         bytes_out: consumer.bytes_out,
-        metadata: consumer.metadata.clone(),
+        properties: consumer.metadata.clone(),
         since: consumer.since,
     }
 }

@@ -41,7 +41,7 @@ fn producer(stats: &ProducerStats) -> Value {
         "address": format!("/{}", stats.address),
         "connectedSince": timestamp(stats.since),
         "clientVersion": stats.client_version,
-        "metadata": stats.metadata,
+        "metadata": stats.properties,
     })
 }
 
@@ -90,7 +90,7 @@ fn consumer(stats: &ConsumerStats, shared: bool) -> Value {
         "address": format!("/{}", stats.address),
         "connectedSince": timestamp(stats.since),
         "clientVersion": stats.client_version,
-        "metadata": stats.metadata,
+        "metadata": stats.properties,
     })
 }
 

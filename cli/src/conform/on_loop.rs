@@ -154,7 +154,7 @@ impl Session for OnLoop {
         self.until(Some(Instant::now()), |_| None::<()>)?;
         let limit = Instant::now().checked_add(wait);
         loop {
-            let message = self.consumer()?.receive(&clock)?;
+            let message = self.consumer()?.recv(&clock)?;
             if message.is_some()
                 || self.until(limit, |event| matches!(event, Event::Readable(_)).then_some(()))?.is_none()
             {

@@ -107,7 +107,7 @@ async fn tiny_queues_survive_an_unload(lab: Lab) {
             lab.client().consumer(lab.subscription(&topic).queue_size(size).auto_scale_queue(scaled)).await.unwrap();
         lab.publish(&topic, 1, ["before"]).await;
         if size == 0 {
-            assert_eq!(consumer.stats().await.unwrap()[0].available_permits, 0);
+            assert_eq!(consumer.stats().await.unwrap()[0].permits, 0);
         }
         let first = consumer.recv().await.unwrap();
         let mut waiting = Box::pin(consumer.recv());
@@ -123,7 +123,7 @@ async fn pausing_stops_the_permits(lab: Lab) {
     let topic = lab.topic("t");
     let consumer = lab.client().consumer(lab.subscription(&topic).start_paused(true).queue_size(2)).await.unwrap();
     lab.publish(&topic, 1, numbers(0..10)).await;
-    assert!(consumer.stats().await.unwrap()[0].available_permits == 0 && consumer.try_recv().unwrap().is_none());
+    assert!(consumer.stats().await.unwrap()[0].permits == 0 && consumer.try_recv().unwrap().is_none());
     consumer.resume();
     let mut got = take(&consumer, 1).await;
     consumer.pause();
@@ -209,7 +209,7 @@ async fn labels_reach_the_broker(lab: Lab) {
     let stats = lab.broker().stats(&topic);
     let (subscription, producer) = (&stats.subscriptions[0], &stats.producers[0]);
     assert_eq!(
-        [&subscription.consumers[0].metadata["a"], &subscription.properties["b"], &producer.metadata["c"]],
+        [&subscription.consumers[0].properties["a"], &subscription.properties["b"], &producer.properties["c"]],
         ["2", "3", "4"]
     );
     assert!(subscription.consumers[0].name == "c" && producer.client_version.ends_with("-billing"));

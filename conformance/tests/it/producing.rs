@@ -66,7 +66,7 @@ async fn every_field_arrives_batched_or_not(lab: Lab) {
         assert_eq!(got[3].key_bytes().as_deref(), Some(&[0xfb, 0xff][..]));
         assert_eq!((got[4].replicate_to().count(), got[5].replicate_to().collect::<Vec<_>>()), (0, vec!["__local__"]));
         assert_eq!(got.iter().map(Message::sequence_id).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
-        assert_eq!(got[0].detached().property("名"), Some("値"));
+        assert_eq!(got[0].unshared().property("名"), Some("値"));
     }
 }
 

@@ -91,7 +91,7 @@ async fn a_list_is_read_fairly(lab: Lab) {
         .consumer(ConsumerOptions::topics(&topics, "sub").initial_position(InitialPosition::Earliest))
         .await
         .unwrap();
-    while consumer.stats().await.unwrap().iter().any(|stats| stats.available_permits == 1) {}
+    while consumer.stats().await.unwrap().iter().any(|stats| stats.permits == 1) {}
     consumer.last_ids().await.unwrap();
     let got = take(&consumer, 505).await;
     assert_eq!(got[..100].iter().filter(|message| message.topic().partition_index().is_some()).count(), 5);

@@ -26,7 +26,7 @@ impl<'a> ConsumerRef<'a> {
     /// a refused dead letter comes once, and receiving goes on. Others, and the
     /// [end](crate::ErrorKind::EndOfTopic), repeat.
     #[inline(always)]
-    pub fn receive(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
+    pub fn recv(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
         if let Some(message) = self.client.receive_quietly(self.id) {
             return Ok(Some(message));
         }
@@ -117,12 +117,14 @@ impl<'a> ConsumerRef<'a> {
         self.run(clock, |cx, consumer| consumer.redeliver_all(cx))
     }
 
-    /// Stops or resumes asking for messages. Those that were already asked for still come, and can be received.
-    pub fn set_paused(&mut self, clock: &impl Clock, paused: bool) {
-        let _ = self.run(clock, |cx, consumer| {
-            consumer.set_paused(cx, paused);
-            Ok(())
-        });
+    /// Stops asking for messages. Those that were already asked for still come, and can be received.
+    pub fn pause(&mut self, clock: &impl Clock) {
+        self.set_paused(clock, true);
+    }
+
+    /// Asks for messages again.
+    pub fn resume(&mut self, clock: &impl Clock) {
+        self.set_paused(clock, false);
     }
 
     /// Moves the whole subscription. Nothing that was fetched before is handed over after this call, and the next
@@ -207,6 +209,13 @@ impl<'a> ConsumerRef<'a> {
     #[doc(hidden)]
     pub fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
         self.get().into_iter().flat_map(Consumer::permit_balances)
+    }
+
+    fn set_paused(&mut self, clock: &dyn Clock, paused: bool) {
+        let _ = self.run(clock, |cx, consumer| {
+            consumer.set_paused(cx, paused);
+            Ok(())
+        });
     }
 
     fn end(&mut self, clock: &dyn Clock, drain: Option<Duration>) -> OperationId {

@@ -64,11 +64,13 @@ impl<'a> ProducerRef<'a> {
     }
 
     /// Whether it is not open yet.
+    #[doc(hidden)]
     pub fn is_opening(&self) -> bool {
         self.get().is_some_and(Producer::is_opening)
     }
 
     /// Whether it takes sends, now or once it is open. One that has failed or is closing does not.
+    #[doc(hidden)]
     pub fn takes_sends(&self) -> bool {
         self.get().is_some_and(Producer::is_usable)
     }

@@ -19,7 +19,7 @@ use crate::{Outgoing, SchemaInfo, WrappedKey};
 
 /// A received message. Cloning is cheap, and metadata is parsed when it is asked for.
 ///
-/// It points into the buffer that it was read into. To keep it for long, use [`detached`](Self::detached).
+/// It points into the buffer that it was read into. To keep it for long, use [`unshared`](Self::unshared).
 #[derive(Clone)]
 pub struct Message {
     entry: Arc<Entry>,
@@ -258,7 +258,7 @@ impl Message {
 
     /// A copy that holds only its own bytes.
     #[must_use]
-    pub fn detached(&self) -> Self {
+    pub fn unshared(&self) -> Self {
         let start = if self.entry.batch.is_some() { self.header.start } else { self.payload.start };
         let body = Bytes::copy_from_slice(&self.entry.body()[start as usize..self.payload.end as usize]);
         let entry =

@@ -11,6 +11,7 @@ use super::cursor::{Mark, Place};
 use crate::Error;
 
 /// Where a reader stands in each of its topics and partitions. Resume there with [`StartAt::Saved`](crate::StartAt).
+/// The default is the start of every partition.
 ///
 /// The byte form is `GPOS`, a format version of 1, a count, that many places, and a CRC-32C of all before it. A place
 /// is a name's length and the name, the ledger and entry to read from, the ledger, entry and batch index of the next

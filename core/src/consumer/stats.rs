@@ -10,7 +10,7 @@ pub struct ConsumerStats {
     /// The topic or partition.
     pub topic: TopicName,
     /// The consumer's name.
-    pub consumer_name: String,
+    pub name: String,
     /// The client's address, as the broker sees it.
     pub address: String,
     /// When it attached, as the broker writes times.
@@ -18,17 +18,17 @@ pub struct ConsumerStats {
     /// The subscription's type, as the broker names it.
     pub subscription_type: String,
     /// The broker's count of permits. It is negative after an entry with more messages than were left.
-    pub available_permits: i64,
+    pub permits: i64,
     /// Messages that were delivered and are not acknowledged. Only shared subscriptions count them.
-    pub unacked_messages: u64,
+    pub unacked: u64,
     /// Whether the broker has stopped delivering because too many are unacknowledged.
-    pub blocked_on_unacked: bool,
+    pub blocked: bool,
     /// The subscription's backlog, in entries.
     pub backlog: u64,
     /// Messages delivered.
-    pub message_rate: f64,
+    pub rate_out: f64,
     /// Bytes delivered.
-    pub byte_rate: f64,
+    pub throughput_out: f64,
     /// Messages redelivered.
     pub redelivery_rate: f64,
     /// Messages that expired.
@@ -41,16 +41,16 @@ impl ConsumerStats {
     pub(super) fn new(topic: TopicName, reply: &pb::CommandConsumerStatsResponse) -> Self {
         Self {
             topic,
-            consumer_name: reply.consumer_name().to_owned(),
+            name: reply.consumer_name().to_owned(),
             address: reply.address().to_owned(),
             connected_since: reply.connected_since().to_owned(),
             subscription_type: reply.r#type().to_owned(),
-            available_permits: reply.available_permits() as i64,
-            unacked_messages: reply.unacked_messages(),
-            blocked_on_unacked: reply.blocked_consumer_on_unacked_msgs(),
+            permits: reply.available_permits() as i64,
+            unacked: reply.unacked_messages(),
+            blocked: reply.blocked_consumer_on_unacked_msgs(),
             backlog: reply.msg_backlog(),
-            message_rate: reply.msg_rate_out(),
-            byte_rate: reply.msg_throughput_out(),
+            rate_out: reply.msg_rate_out(),
+            throughput_out: reply.msg_throughput_out(),
             redelivery_rate: reply.msg_rate_redeliver(),
             expiry_rate: reply.msg_rate_expired(),
             ack_rate: reply.message_ack_rate(),

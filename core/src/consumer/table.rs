@@ -43,7 +43,7 @@ impl Table {
     pub(super) fn apply(&mut self, message: &Message) {
         let Some(key) = message.key().map(Arc::<str>::from) else { return };
         if !message.payload().is_empty() {
-            self.values.insert(key.clone(), message.detached());
+            self.values.insert(key.clone(), message.unshared());
         } else if self.values.remove(&key).is_none() {
             return;
         }

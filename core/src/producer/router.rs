@@ -37,6 +37,7 @@ impl Routing {
 
 impl Router {
     /// Calls the function.
+    #[doc(hidden)]
     pub fn route(&self, message: &Outgoing<'_>, partitions: u32) -> u32 {
         (self.0)(message, partitions)
     }

@@ -134,6 +134,7 @@ impl<'a> Draft<'a> {
 }
 
 /// An `Outgoing` is large, so this makes one where it is needed, and nothing is moved.
+#[doc(hidden)]
 impl<'a> From<&'a Draft<'_>> for Outgoing<'a> {
     #[inline(always)]
     fn from(draft: &'a Draft<'_>) -> Self {

@@ -44,7 +44,7 @@ fn batched_receives_allocate_per_batch_and_the_heap_stays_flat() {
             script.feed(link, &message_frame(wire, entry, &batch));
             let counted = measure(|| {
                 let mut consumer = script.client.consumer(consumer).unwrap();
-                while let Some(message) = consumer.receive(&script.clock).unwrap() {
+                while let Some(message) = consumer.recv(&script.clock).unwrap() {
                     match cumulative {
                         false => consumer.ack(&script.clock, message.id()).unwrap(),
                         true if message.id().batch_index() == Some(500) => {

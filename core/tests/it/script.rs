@@ -98,7 +98,7 @@ impl Script {
     }
 
     pub(crate) fn receive(&mut self, consumer: ConsumerId) -> Result<Option<Message>, Error> {
-        let next = self.client.consumer(consumer).unwrap().receive(&self.clock);
+        let next = self.client.consumer(consumer).unwrap().recv(&self.clock);
         self.run();
         next
     }

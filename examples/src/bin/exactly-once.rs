@@ -52,7 +52,7 @@ async fn process(
     let transaction = client.begin(timeout).await?;
     for message in messages {
         let output = message.to_outgoing().with_payload(message.payload().to_ascii_uppercase());
-        producer.enqueue(output.transaction(&transaction)).await.map_err(|failure| failure.error().clone())?;
+        producer.enqueue(output.transaction(&transaction)).await?;
     }
     consumer.ack_in(&transaction, messages)?;
     transaction.commit().await

@@ -128,7 +128,8 @@ impl Application {
             7 => drop(transaction.map(|it| consumer.ack_cumulative_in(now, it, id))),
             8..=10 => drop(consumer.nack(now, id)),
             11 => drop(consumer.redeliver_all(now)),
-            12 => consumer.set_paused(now, input.ratio(1, 3)?),
+            12 if input.ratio(1, 3)? => consumer.pause(now),
+            12 => consumer.resume(now),
             13 | 14 => drop(consumer.seek(now, &self.place(input, now)?)),
             15 => drop((consumer.last_ids(now), consumer.stats(now), consumer.flush_acks(now))),
             16 => drop(consumer.has_available(now)),
@@ -142,7 +143,7 @@ impl Application {
             20 => drop(black_box((consumer.status(), consumer.active_topics().count(), consumer.subscription()))),
             _ => {
                 for _ in 0..3 {
-                    let result = consumer.receive(now);
+                    let result = consumer.recv(now);
                     let message = result.as_ref().map_or_else(|error| error.unreadable(), Option::as_ref);
                     self.ids.extend(message.inspect(|message| read(message)).map(Message::id));
                 }
@@ -249,7 +250,7 @@ fn recent<T: Copy>(input: &mut Unstructured<'_>, all: &[T]) -> Result<Option<T>>
 
 /// Metadata is parsed when it is asked for, so this asks for all of it.
 fn read(message: &Message) {
-    let copy = message.detached();
+    let copy = message.unshared();
     assert_eq!((copy.id(), copy.payload(), copy.key()), (message.id(), message.payload(), message.key()));
     black_box((copy.key_bytes(), copy.ordering_key(), copy.is_null(), copy.has_null_key(), copy.has_binary_key()));
     black_box((copy.publish_time(), copy.event_time(), copy.deliver_at(), copy.broker_time(), copy.broker_index()));

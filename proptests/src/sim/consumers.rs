@@ -194,7 +194,11 @@ impl World {
             Call::Receive => (0..1 + self.rng.below(6)).map_while(|_| self.receive(consumer)).last(),
             Call::Pause => {
                 let paused = self.rng.one_in(3);
-                self.hosts[own.host].client.consumer(own.id).ok()?.set_paused(&clock, paused);
+                let mut handle = self.hosts[own.host].client.consumer(own.id).ok()?;
+                match paused {
+                    true => handle.pause(&clock),
+                    false => handle.resume(&clock),
+                }
                 self.consumers[consumer].paused = paused;
                 trace!(self, "c{consumer} is paused: {paused}");
                 Some(())

@@ -90,7 +90,7 @@ impl World {
         let (clock, own) = (self.clock(), &mut self.consumers[consumer]);
         let Ok(mut handle) = self.hosts[own.host].client.consumer(own.id) else { return };
         if std::mem::take(&mut own.paused) {
-            handle.set_paused(&clock, false);
+            handle.resume(&clock);
         }
         if own.stops_at_end || handle.status().state() == State::Failed {
             self.close_consumer(consumer, None);

@@ -18,7 +18,7 @@ impl World {
         (own.open && own.readable && !own.closing && self.subscriptions[own.subscription].style != Style::Table)
             .then_some(())?;
         let mut handle = self.hosts[own.host].client.consumer(own.id).ok()?;
-        let result = handle.receive(&clock);
+        let result = handle.recv(&clock);
         let failed = result.is_err() && handle.status().state() == State::Failed;
         own.readable = !matches!(result, Ok(None));
         trace!(self, "c{consumer} receives {result:?}");

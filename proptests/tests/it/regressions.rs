@@ -124,7 +124,7 @@ impl Pair {
         let mut messages = Vec::new();
         for _ in 0..50 {
             self.run(2);
-            messages.extend(self.with(consumer, |it, now| it.receive(now)));
+            messages.extend(self.with(consumer, |it, now| it.recv(now)));
         }
         assert_eq!(messages.iter().map(|it| str::from_utf8(it.payload()).unwrap()).collect::<Vec<_>>(), expected);
         messages.iter().map(Message::id).collect()
@@ -252,7 +252,7 @@ fn a_report_that_a_rewind_dropped_is_made_again() {
     pair.run(20);
     pair.with(consumer, |it, now| it.nack(now, ids[0]));
     pair.run(20);
-    let mut results = (0..2).map(|_| pair.client.consumer(consumer).unwrap().receive(&pair.now));
+    let mut results = (0..2).map(|_| pair.client.consumer(consumer).unwrap().recv(&pair.now));
     assert!(results.any(|result| result.is_err_and(|error| error.kind() == ErrorKind::Incomplete)));
 }
 

@@ -143,7 +143,7 @@ impl Rig {
         for _ in 0..count / members {
             assert!(self.deliver(entry, members));
             let mut consumer = self.client.consumer(id).unwrap();
-            while let Some(message) = consumer.receive(&clock).unwrap() {
+            while let Some(message) = consumer.recv(&clock).unwrap() {
                 consumer.ack(&clock, std::hint::black_box(message).id()).unwrap();
             }
         }
