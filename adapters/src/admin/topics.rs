@@ -97,7 +97,7 @@ impl Admin {
     }
 
     /// Raises the partition count to `total`. It is a 409 if the topic is not partitioned, and a 422 if it has more.
-    pub async fn grow_topic(&self, topic: &str, total: u32) -> Result<(), Error> {
+    pub async fn grow_partitions(&self, topic: &str, total: u32) -> Result<(), Error> {
         self.change(Call::topic(Post, topic).path("partitions").json(&total)).await
     }
 

@@ -92,7 +92,7 @@ impl Topics {
             }
             Verb::Stats { topic } => print(describe(&TopicName::parse(topic)?, &admin.stats(topic).await?))?,
             Verb::Schema { topic, schema_version } => schema(&admin, topic, *schema_version, as_json).await?,
-            Verb::Grow { topic, partitions } => admin.grow_topic(topic, *partitions).await?,
+            Verb::Grow { topic, partitions } => admin.grow_partitions(topic, *partitions).await?,
             Verb::Compact { topic } => compact(&admin, topic).await?,
             Verb::Unload { topic } => admin.unload(topic).await?,
             Verb::Terminate { topic } => {

@@ -227,7 +227,7 @@ fn consume_options(consume: &Consume) -> Result<ConsumerOptions, Failure> {
         .fold(options, ConsumerOptions::nack_delay);
     let policy = consume
         .dead_letter
-        .map(|count| DeadLetter::after_attempts(count.saturating_add(1)).dangerously_store_plain_text());
+        .map(|count| DeadLetter::after_attempts(count.saturating_add(1)).dangerous_store_plain_text());
     Ok(policy.into_iter().fold(options, ConsumerOptions::dead_letter))
 }
 

@@ -134,7 +134,7 @@ impl ProducerFlags {
         options = self.label.iter().fold(options, |options, (name, value)| options.property(name, value));
         options = self.compression_level.into_iter().fold(options, ProducerOptions::compression_level);
         options = self.compress_from.into_iter().fold(options, ProducerOptions::compress_from);
-        options = self.partition_poll.map(unless_zero).into_iter().fold(options, ProducerOptions::partition_poll);
+        options = self.partition_poll.map(unless_zero).into_iter().fold(options, ProducerOptions::discovery_poll);
         options = self.first_sequence_id.into_iter().fold(options, ProducerOptions::first_sequence_id);
         options = self.initial_subscription.iter().fold(options, ProducerOptions::initial_subscription);
         options = self.send_timeout.map(unless_zero).into_iter().fold(options, ProducerOptions::send_timeout);

@@ -70,7 +70,7 @@ async fn grow(lab: &Lab, fault: impl Fn()) {
     let consumer = client.consumer(ConsumerOptions::new(&topic, "sub").discovery_poll(ms(300))).await.unwrap();
     let reader =
         client.reader(ReaderOptions::new(&topic).start(StartAt::Latest).discovery_poll(ms(300))).await.unwrap();
-    let producer = client.producer(ProducerOptions::new(&topic).partition_poll(ms(20))).await.unwrap();
+    let producer = client.producer(ProducerOptions::new(&topic).discovery_poll(ms(20))).await.unwrap();
     fault();
     lab.grow(&topic, 5);
     let mut reached = std::collections::BTreeSet::new();

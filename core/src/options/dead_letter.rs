@@ -49,7 +49,7 @@ impl DeadLetter {
 
     /// Lets a consumer that decrypts store its copies unencrypted.
     #[must_use]
-    pub fn dangerously_store_plain_text(mut self) -> Self {
+    pub fn dangerous_store_plain_text(mut self) -> Self {
         self.plain_text_allowed = true;
         self
     }

@@ -24,7 +24,7 @@ pub struct ProducerOptions {
     pub(crate) routing: Routing,
     pub(crate) key_hash: KeyHash,
     pub(crate) lazy: bool,
-    pub(crate) partition_poll: Option<Duration>,
+    pub(crate) discovery_poll: Option<Duration>,
     pub(crate) access_mode: AccessMode,
     pub(crate) properties: Vec<(String, String)>,
     pub(crate) initial_subscription: Option<String>,
@@ -69,7 +69,7 @@ impl ProducerOptions {
         /// Attaches to one partition when opening, and to each other at its first message. Default: to all at once.
         lazy(on: bool) |this| this.lazy = on;
         /// How often to look for added partitions. Default: every 60 s.
-        partition_poll(period: impl Into<Option<Duration>>) |this| this.partition_poll = period.into();
+        discovery_poll(period: impl Into<Option<Duration>>) |this| this.discovery_poll = period.into();
         /// Whether other producers may use the topic too. Default: they may.
         access_mode(mode: AccessMode) |this| this.access_mode = mode;
         /// Creates this subscription, at the earliest message, if it does not exist, so that messages are kept.
@@ -122,7 +122,7 @@ impl ProducerOptions {
             "the send timeout must be more than zero; None turns it off",
         )?;
         require(self.max_pending != Some(0), "the limit on pending messages must be at least 1")?;
-        require(self.partition_poll != Some(Duration::ZERO), "the partition poll's period must be more than zero")?;
+        require(self.discovery_poll != Some(Duration::ZERO), "the discovery poll's period must be more than zero")?;
         require(self.first_sequence_id.is_none_or(|id| id < 1 << 62), "the first sequence id must be below 2^62")?;
         require(!self.lazy || self.access_mode == AccessMode::Shared, "an exclusive producer cannot start lazily")?;
         require(self.initial_subscription.as_deref() != Some(""), "the initial subscription's name must not be empty")?;
@@ -151,7 +151,7 @@ impl Default for ProducerOptions {
             routing: Routing::RoundRobin,
             key_hash: KeyHash::JavaString,
             lazy: false,
-            partition_poll: Some(Duration::from_secs(60)),
+            discovery_poll: Some(Duration::from_secs(60)),
             access_mode: AccessMode::Shared,
             properties: Vec::new(),
             initial_subscription: None,

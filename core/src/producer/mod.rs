@@ -113,7 +113,7 @@ impl Producer {
         let batching = options.batching.clone().unwrap_or_default();
         let chunk_size = if let Chunking::AtSize(size) = options.chunking { size } else { usize::MAX };
         Ok(Self {
-            count: PartitionCount::start(cx, topic, target, options.partition_poll, deadline),
+            count: PartitionCount::start(cx, topic, target, options.discovery_poll, deadline),
             common: Common {
                 id,
                 owner,

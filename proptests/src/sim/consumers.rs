@@ -114,7 +114,7 @@ impl World {
             if letters != Letters::None {
                 let policy = DeadLetter::after_attempts(1 + self.rng.below(3) as u32)
                     .topic(format!("dead{subscription}"))
-                    .dangerously_store_plain_text();
+                    .dangerous_store_plain_text();
                 let retried = letters == Letters::Retried;
                 options = options.dead_letter(if retried {
                     policy.retry_topic(format!("retry{subscription}"))

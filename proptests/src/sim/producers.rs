@@ -107,7 +107,7 @@ impl World {
             })
             .key_hash(rng.pick(&[KeyHash::JavaString, KeyHash::Murmur3, KeyHash::PulsarCrate]))
             .lazy(mode == AccessMode::Shared && rng.one_in(4))
-            .partition_poll(ms(rng.pick(&[4000, 60_000, 60_000])))
+            .discovery_poll(ms(rng.pick(&[4000, 60_000, 60_000])))
             .access_mode(mode)
             .schema(rng.one_in(6).then(text_schema));
         if *named {

@@ -182,12 +182,13 @@ fn flags_reach_the_message_and_the_producer() {
     );
     let first = &broker.stored("t")[0];
     assert_eq!((first.key(), first.ordering_key(), first.property("x")), (Some("k"), Some(&b"o"[..]), Some("1=2")));
-    assert_eq!((first.event_time(), first.deliver_at()), (Some(1_700_000_000_000), Some(1_700_000_000_001)));
+    let at = |millis| Some(std::time::UNIX_EPOCH + std::time::Duration::from_millis(millis));
+    assert_eq!((first.event_time(), first.deliver_at()), (at(1_700_000_000_000), at(1_700_000_000_001)));
     assert_eq!((first.producer_name(), first.sequence_id(), payloads(&broker, "t").len()), ("me", 7, 2));
     assert_eq!([0, 1, 2].map(|index| payloads(&broker, &format!("parts-partition-{index}")).concat()), ["", "b", "a"]);
 
     let _holder = lab.spawn("geminga produce own --access-mode exclusive --label team=a");
-    until(|| broker.stats("own").producers.first().is_some_and(|producer| producer.metadata["team"] == "a"));
+    until(|| broker.stats("own").producers.first().is_some_and(|producer| producer.properties["team"] == "a"));
     lab.check("$ geminga produce own a\nerror: …Producer…\n[exit 1]");
 }
 

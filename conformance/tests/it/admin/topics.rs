@@ -27,10 +27,10 @@ async fn topics_are_created_grown_and_deleted(lab: Lab) {
     admin.create_topic(NewTopic::new(&fleeting).partitions(1)).await.unwrap();
     assert_eq!(status(admin.create_topic(NewTopic::new(&plain).partitions(2)).await), 409);
     assert_eq!(status(admin.create_topic(&wide).await), 409);
-    assert_eq!(status(admin.grow_topic(&plain, 2).await), 409);
+    assert_eq!(status(admin.grow_partitions(&plain, 2).await), 409);
 
-    admin.grow_topic(&wide, 2).await.unwrap();
-    assert_eq!(status(admin.grow_topic(&wide, 1).await), 422);
+    admin.grow_partitions(&wide, 2).await.unwrap();
+    assert_eq!(status(admin.grow_partitions(&wide, 1).await), 422);
     assert_eq!((client.partitions(&wide, false).await.unwrap(), admin.partitions(&plain).await.unwrap()), (2, 0));
     let all = [plain.clone(), format!("{wide}-partition-0"), format!("{wide}-partition-1")];
     assert_eq!(own(admin.topics(&namespace, TopicDomains::Persistent).await.unwrap()), all);

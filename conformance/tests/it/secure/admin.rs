@@ -62,7 +62,7 @@ async fn a_redirect_repeats_the_call_with_its_hosts_credentials(lab: Lab) {
     let target = owner_url.clone();
     let front = Http::start(None, move |_, asked| redirect(&format!("{target}{}?authoritative=true", asked.target)));
     let admin = at(builder(&lab, &lab.url()).authentication(Telling::default()), format!("{}/proxy/", front.url));
-    admin.grow_topic("t", 7).await.unwrap();
+    admin.grow_partitions("t", 7).await.unwrap();
     let asked = &owner.asked("/proxy/admin/v2/persistent/public/default/t/partitions?authoritative=true")[0];
     assert_eq!((&*asked.method, &*asked.body), ("POST", &b"7"[..]));
     assert_eq!(asked.headers["authorization"], format!("Bearer {}-Connect-1", &owner_url["http://".len()..]));
