@@ -289,4 +289,19 @@ mod tests {
         }
         assert_eq!([0, 1].map(|entry| all.was_acked(at(entry))), [false, true]);
     }
+
+    #[test]
+    fn a_message_of_exactly_the_limit_is_taken_and_a_chunk_without_a_number_is_not() {
+        for (limit, expected) in [(30, None), (29, Some(ErrorKind::TooLarge))] {
+            let all = &mut Reassembler::default();
+            let (uuid, chunk_id, num_chunks, total_chunk_size) = (Some("a"), Some(0), Some(1), Some(30));
+            let whole = Metadata { uuid, chunk_id, num_chunks, total_chunk_size, ..Metadata::default() };
+            assert_eq!(kind(all.add(at(0), Stored::of(&whole), 10, None, limit, second(0))), expected);
+        }
+        let all = &mut Reassembler::default();
+        assert!(add(all, "a", 0, 0).is_none());
+        let unnumbered = Metadata { uuid: Some("a"), num_chunks: Some(3), ..Metadata::default() };
+        assert!(all.add(at(1), Stored::of(&unnumbered), 10, None, 1 << 20, second(1)).is_none());
+        assert!(kind(add(all, "a", 2, 2)).is_some());
+    }
 }

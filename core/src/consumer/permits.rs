@@ -231,4 +231,26 @@ mod tests {
             permits.ran_dry();
         }
     }
+
+    #[test]
+    fn the_guess_at_a_size_rises_at_once_and_falls_by_eighths() {
+        let (mut permits, budget) = (Permits::new(100, false), &mut ReceiveBudget::new(1 << 20));
+        let guesses = [800, 8, 8, 900].map(|bytes| {
+            arrive(&mut permits, budget, 1, bytes);
+            permits.dequeue(budget, 1, bytes);
+            permits.size
+        });
+        assert_eq!((guesses, permits.held), ([800, 700, 613, 900], 0));
+    }
+
+    #[test]
+    fn a_grant_pays_an_overdraft_on_top_of_what_the_budget_allows() {
+        let (mut permits, budget) = (Permits::new(100, false).without_slow_start(), &mut ReceiveBudget::new(1 << 20));
+        permits.charge(budget, 10, 10);
+        permits.enqueue(budget, 1, 1);
+        permits.size = 1 << 16;
+        // The allowance is eight such messages, less the byte that is held.
+        assert_eq!(permits.grant(budget, false), Some(10 + 7));
+        assert_eq!(permits.most_entries(), 1224);
+    }
 }

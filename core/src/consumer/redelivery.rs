@@ -94,4 +94,13 @@ mod tests {
         assert_eq!((clocks.next(), clocks.pop_timeout(ms(66))), (ms(67), None));
         assert_eq!((clocks.pop_timeout(ms(67)), clocks.next()), (Some(attempt(1)), Time::NEVER));
     }
+
+    #[test]
+    fn forgetting_the_timeouts_leaves_the_nacks() {
+        let (mut clocks, position) = (RedeliveryClocks::default(), Position::default());
+        clocks.hand_over(ms(0), Duration::from_millis(16), Attempt { position, index: 0, failures: 0 });
+        clocks.nack(ms(0), Duration::from_millis(160), position, 1);
+        clocks.forget_timeouts();
+        assert_eq!((clocks.next(), clocks.pop_timeout(ms(999))), (ms(170), None));
+    }
 }

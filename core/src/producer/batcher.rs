@@ -233,6 +233,8 @@ mod tests {
     fn a_binary_key_is_not_the_text_that_it_travels_as() {
         let text = Fields { key: Some("aa=="), ..Fields::default() };
         assert_ne!(dispatch_key(&text), dispatch_key(&Fields { key_is_base64: true, ..text }));
+        let empty = Fields { key: Some(""), key_is_base64: true, ..text };
+        assert_ne!(dispatch_key(&empty), dispatch_key(&Fields::default()));
         assert_eq!(dispatch_key(&text), dispatch_key(&Fields { key: None, ordering_key: Some(b"aa=="), ..text }));
     }
 

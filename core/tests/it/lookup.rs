@@ -181,3 +181,17 @@ fn a_listing_asks_for_the_domains_that_are_wanted() {
         assert!(matches!(asked, Command::GetTopicsOfNamespace(ask) if ask.mode() == mode));
     }
 }
+
+#[test]
+fn a_topic_without_a_schema_is_no_error() {
+    let mut script = Script::new(URL);
+    script.answer = Box::new(|heard| {
+        let Command::GetSchema(ask) = &heard.command else { return None };
+        let (request_id, error_code) = (ask.request_id, Some(ErrorCode::TopicNotFound.to_wire()));
+        Some(vec![pb::CommandGetSchemaResponse { request_id, error_code, ..Default::default() }.into()])
+    });
+    script.client.schema(&script.clock, "t", None).unwrap();
+    script.run();
+    let done = script.events.drain(..).find_map(|it| if let Event::Done(done) = it { Some(done) } else { None });
+    assert!(matches!(done.unwrap().into_result(), Ok(Output::Schema(None))));
+}
