@@ -1,4 +1,5 @@
-//! What the client needs of an async runtime. [`Tokio`] and [`Smol`] are built in, and any other can be added.
+//! What the client needs of an async runtime. Cargo features give `Tokio`, `Smol` and `Background`, and any other can
+//! be added.
 
 #[cfg(feature = "blocking")]
 mod background;

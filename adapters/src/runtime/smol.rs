@@ -1,7 +1,7 @@
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpStream};
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -23,9 +23,9 @@ impl Smol {
     /// Runs them on an executor of your own. On the thread that also sends and receives, that is the fastest. It
     /// needs the cargo feature `smol-2`.
     #[cfg(feature = "smol-2")]
-    pub fn on(executor: &Arc<Executor<'static>>) -> Self {
+    pub fn on(executor: &std::sync::Arc<Executor<'static>>) -> Self {
         // The executor owns the client's tasks, so a strong reference from there would keep both alive for ever.
-        Self(Some(Arc::downgrade(executor)))
+        Self(Some(std::sync::Arc::downgrade(executor)))
     }
 }
 
