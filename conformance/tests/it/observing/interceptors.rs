@@ -117,6 +117,14 @@ async fn every_receive_and_ack_is_seen(lab: Lab) {
     assert!(poll_once(consumer.recv_batch(&mut got, 9, usize::MAX, Duration::MAX)).await.is_none());
     assert_eq!(log.take(&lab, 8).await, (0..8).map(|index| format!("Consumer {index}")).collect::<Vec<_>>());
 
+    // Most of a long run would take the short path of a client without observers.
+    lab.publish("run", 200, &crate::numbers(0..200)).await;
+    let reader = client.reader("run").await.unwrap();
+    for _ in 0..200 {
+        reader.recv().await.unwrap();
+    }
+    assert_eq!(log.take(&lab, 0).await.len(), 200);
+
     consumer.ack(&got[0]).unwrap();
     consumer.ack(&got[1]).unwrap();
     consumer.ack_all(&got[2..4]).unwrap();
