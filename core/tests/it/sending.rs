@@ -150,3 +150,12 @@ fn a_replay_that_the_broker_is_still_storing_is_not_overtaken_and_does_not_fail(
         assert!(matches!(script.outcome(new), Some(Ok(Sent::Stored(_)))));
     }
 }
+
+#[test]
+fn a_send_behind_one_with_a_longer_timeout_keeps_its_own() {
+    let mut script = Script::new(URL);
+    let producer = script.producer(ProducerOptions::new("t").batching(None).send_timeout(seconds(1)));
+    let [patient, plain] = [Outgoing::new("a").timeout(seconds(9)), "b".into()].map(|it| script.send(producer, it));
+    script.pass(seconds(2));
+    assert!(script.outcome(patient).is_none() && script.outcome(plain).is_some_and(|outcome| outcome.is_err()));
+}

@@ -49,6 +49,7 @@ pub(super) struct Send {
     deadline: u64,
     copies: u32,
     pub(super) on_wire: bool,
+    pub(super) was_refused: bool,
     /// Refusals that a broker made and the client never got. It cannot know what they did to the order.
     pub(super) silent_refusals: i32,
 }
@@ -203,6 +204,7 @@ impl World {
                     deadline,
                     copies,
                     on_wire,
+                    was_refused: false,
                     silent_refusals,
                 });
                 self.check_room(producer);

@@ -55,7 +55,12 @@ impl World {
                     let entry = Entry::read(entry);
                     if entry.chunk.is_none() {
                         for &number in &entry.numbers {
-                            let again = std::mem::replace(&mut self.sends[number].on_wire, true);
+                            let own = &mut self.sends[number];
+                            let again = std::mem::replace(&mut own.on_wire, true);
+                            assert!(
+                                !again || own.transaction.is_none() || own.was_refused,
+                                "send {number} goes again in its transaction, though its first copy may be stored"
+                            );
                             self.saw_if(again, Seen::Resent);
                         }
                     }
@@ -83,7 +88,10 @@ impl World {
             Command::SendReceipt(_) => Passing::Receipt,
             Command::SendError(error) => {
                 let numbers = self.wires[wire].tap.entries.get(&(error.producer_id, error.sequence_id));
-                numbers.into_iter().flatten().for_each(|&number| self.sends[number].silent_refusals += 1);
+                for &number in numbers.into_iter().flatten() {
+                    self.sends[number].silent_refusals += 1;
+                    self.sends[number].was_refused = true;
+                }
                 Passing::Other
             }
             Command::LookupResponse(reply) => {
