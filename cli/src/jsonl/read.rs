@@ -1,7 +1,6 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::SystemTime;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
@@ -30,8 +29,10 @@ pub(crate) struct Line<'a> {
     ordering_key_base64: Option<Base64>,
     #[serde(borrow)]
     properties: Option<Pairs<'a>>,
-    event_time: Option<Time>,
-    deliver_at: Option<Time>,
+    #[serde(borrow)]
+    event_time: Option<Scalar<'a>>,
+    #[serde(borrow)]
+    deliver_at: Option<Scalar<'a>>,
     replicate_to: Option<Vec<String>>,
     pub(crate) partition: Option<u32>,
     #[serde(borrow)]
@@ -46,8 +47,7 @@ pub(crate) struct Line<'a> {
     _producer: Option<IgnoredAny>,
     #[serde(rename = "sequence_id")]
     _sequence_id: Option<IgnoredAny>,
-    #[serde(rename = "publish_time")]
-    _publish_time: Option<IgnoredAny>,
+    publish_time: Option<IgnoredAny>,
     #[serde(rename = "redeliveries")]
     _redeliveries: Option<IgnoredAny>,
 }
@@ -61,8 +61,10 @@ pub(crate) enum Content<'a> {
 
 impl<'a> Line<'a> {
     pub(crate) fn parse(line: &'a [u8]) -> Result<Self, String> {
-        if !line.trim_ascii_start().starts_with(b"{") {
-            return Err("it is not a JSON object, such as {\"key\": \"k\", \"payload\": \"text\"}".into());
+        match line.trim_ascii_start().first() {
+            Some(b'{') => {}
+            Some(b'[') => return Err("it starts an array; `jq -c '.[]'` puts each item on a line of its own".into()),
+            _ => return Err("it is not a JSON object, such as {\"key\": \"k\", \"payload\": \"text\"}".into()),
         }
         serde_json::from_slice(line).map_err(|error| {
             let text = error.to_string();
@@ -110,8 +112,14 @@ impl<'a> Line<'a> {
         };
         let ordering_key = either("ordering_key", self.ordering_key, self.ordering_key_base64)?;
         message = ordering_key.into_iter().fold(message, Outgoing::ordering_key);
-        message = self.event_time.into_iter().fold(message, |message, time| message.event_time(time.0));
-        message = self.deliver_at.into_iter().fold(message, |message, time| message.deliver_at(time.0));
+        // A small number is likely to be in seconds by mistake, unless the line is a copy of a message that has it.
+        let time = |name: &str, time: Option<Scalar<'_>>| {
+            let copied = |text: &str| self.publish_time.and(text.parse().ok()).and_then(flags::from_millis);
+            let parsed = time.map(|Scalar(text)| copied(&text).map_or_else(|| flags::time(&text), Ok));
+            parsed.transpose().map_err(|why| format!("`{name}`: {why}"))
+        };
+        message = time("event_time", self.event_time)?.into_iter().fold(message, Outgoing::event_time);
+        message = time("deliver_at", self.deliver_at)?.into_iter().fold(message, Outgoing::deliver_at);
         message = self.replicate_to.into_iter().fold(message, Outgoing::replicate_to);
         let properties = self.properties.into_iter().flat_map(|pairs| pairs.0);
         Ok(properties.fold(message, |message, (name, value)| message.property(name, value)))
@@ -159,21 +167,6 @@ impl TryFrom<String> for Base64 {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         STANDARD_PAD_INDIFFERENT.decode(text).map(Self).map_err(|_| "expected base64")
-    }
-}
-
-struct Time(SystemTime);
-
-impl<'de> Deserialize<'de> for Time {
-    /// Any number is taken as it is, as a copy needs.
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Scalar(text) = Scalar::deserialize(deserializer)?;
-        text.parse()
-            .ok()
-            .and_then(flags::from_millis)
-            .map_or_else(|| flags::time(&text), Ok)
-            .map(Self)
-            .map_err(D::Error::custom)
     }
 }
 

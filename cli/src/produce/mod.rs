@@ -14,6 +14,7 @@ use geminga::schema::Schema;
 use geminga::{Client, ErrorKind, Outgoing, Producer, SendError, Transaction};
 use indicatif::ProgressBar;
 use tokio::select;
+use tokio::time::timeout;
 
 pub(crate) use self::args::Args;
 use self::compose::{Composer, Schemas};
@@ -83,7 +84,7 @@ impl Args {
             if let Schemas::Given(Some(schema)) = &schemas { schema.producer_options(options) } else { options };
         let producer = client.producer(options).await?;
         let transaction = match self.atomic {
-            Some(timeout) => Some(client.begin(timeout).await?),
+            Some(limit) => Some(client.begin(limit).await?),
             None => None,
         };
         Ok((producer, schemas, transaction))
@@ -203,8 +204,12 @@ impl Run<'_> {
 
     /// Waits for every send that is under way, and says how the run went.
     async fn finish(mut self, halt: Option<Halt>, transaction: Option<Transaction>) -> Outcome {
-        // Each failure is in its own receipt too.
-        _ = self.producer.flush().await;
+        // Each failure is in its own receipt too, so nothing is lost with the flush's result.
+        let is_slow = timeout(Duration::from_secs(1), self.producer.flush()).await.is_err();
+        if is_slow && matches!(halt, Some(Halt::Signal(_))) && io::stderr().is_terminal() {
+            let pending = count(self.producer.pending() as u64, "message");
+            self.progress.suspend(|| terminal::warn(format_args!("waiting for {pending}; Ctrl-C again gives them up")));
+        }
         let mut printed = self.ledger.update().await;
         while self.ledger.pending() > 0 {
             self.ledger.oldest().await;

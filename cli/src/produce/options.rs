@@ -65,7 +65,7 @@ pub(crate) struct ProducerFlags {
     lazy: bool,
     /// How often to look for added partitions; 0 is never [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
-    partition_poll: Option<Duration>,
+    discovery_poll: Option<Duration>,
     /// Whether other producers may use the topic too
     #[arg(long, value_name = "MODE", default_value = "shared")]
     access_mode: Access,
@@ -134,7 +134,7 @@ impl ProducerFlags {
         options = self.label.iter().fold(options, |options, (name, value)| options.property(name, value));
         options = self.compression_level.into_iter().fold(options, ProducerOptions::compression_level);
         options = self.compress_from.into_iter().fold(options, ProducerOptions::compress_from);
-        options = self.partition_poll.map(unless_zero).into_iter().fold(options, ProducerOptions::discovery_poll);
+        options = self.discovery_poll.map(unless_zero).into_iter().fold(options, ProducerOptions::discovery_poll);
         options = self.first_sequence_id.into_iter().fold(options, ProducerOptions::first_sequence_id);
         options = self.initial_subscription.iter().fold(options, ProducerOptions::initial_subscription);
         options = self.send_timeout.map(unless_zero).into_iter().fold(options, ProducerOptions::send_timeout);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memmem};
+use memchr::{memchr, memchr2, memmem};
 
 #[derive(Clone)]
 pub(super) struct Rules {
@@ -48,11 +48,13 @@ pub(super) struct Splitter<'a> {
     /// The record that has not ended yet.
     open: Vec<u8>,
     ended: u64,
+    /// Whether the first line ended with a carriage return alone, as some spreadsheets on a Mac save it.
+    cr_ends_lines: Option<bool>,
 }
 
 impl<'a> Splitter<'a> {
     pub(super) fn new(rules: &'a Rules) -> Self {
-        Self { rules, open: Vec::new(), ended: 0 }
+        Self { rules, open: Vec::new(), ended: 0, cr_ends_lines: None }
     }
 
     /// Gives the records that these bytes end.
@@ -65,6 +67,7 @@ impl<'a> Splitter<'a> {
         let from = self.open.len().saturating_sub(delimiter.len());
         if self.rules.is_text() && !delimiter.contains(&b'\r') {
             extend_without_cr(&mut self.open, more);
+            self.convert_lone_crs(from);
         } else {
             self.open.extend_from_slice(more);
         }
@@ -102,6 +105,16 @@ impl<'a> Splitter<'a> {
 
     pub(super) fn next_number(&self) -> u64 {
         self.ended + 1
+    }
+
+    /// The last byte stays as it is for now, as a line feed may follow it.
+    fn convert_lone_crs(&mut self, from: usize) {
+        let fresh = &mut self.open[from..];
+        let first_end = || memchr2(b'\r', b'\n', fresh).filter(|&at| fresh[at..] != *b"\r");
+        self.cr_ends_lines = self.cr_ends_lines.or_else(|| first_end().map(|at| fresh[at] == b'\r'));
+        if let (Some(true), [settled @ .., _]) = (self.cr_ends_lines, fresh) {
+            settled.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
     }
 
     /// Leaves out a byte order mark, which files that were joined have inside too, and line ends around the record.
@@ -161,6 +174,7 @@ mod tests {
         let input = "\u{feff}a\r\n\r\n \t\n b\rc \n\u{feff}d";
         assert_eq!(split(input, Some("\n"), false), ["1:a", "4: b\rc ", "5:d"]);
         assert_eq!(split(input, Some("\n"), true), ["1:\u{feff}a\r", "2:\r", "3: \t", "4: b\rc ", "5:\u{feff}d"]);
+        assert_eq!(split("a\r\rb\r\nc\r", Some("\n"), false), ["1:a", "3:b", "4:c"]);
         assert_eq!(split("a\n\n", Some("\n"), true), ["1:a", "2:"]);
     }
 

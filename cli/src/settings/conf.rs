@@ -8,7 +8,8 @@ use java_properties::PropertiesIter;
 use crate::failure::{Failure, Outcome};
 use crate::text_file;
 
-/// A key that is not asked for is ignored, as Pulsar's own tools ignore it.
+/// A key that is not asked for is ignored, as Pulsar's own tools ignore it. The case of a key does not matter, so
+/// that a slip in it cannot send a command to the default broker.
 #[derive(Default)]
 pub(super) struct Conf {
     pub(super) path: PathBuf,
@@ -24,12 +25,13 @@ impl Conf {
             Ok(_) => PropertiesIter::new_with_encoding(&text[..], encoding_rs::UTF_8),
             Err(_) => PropertiesIter::new(&text[..]),
         };
-        let read = lines.read_into(|key, value| _ = conf.values.insert(key, value.trim().to_owned()));
+        let read =
+            lines.read_into(|key, value| _ = conf.values.insert(key.to_ascii_lowercase(), value.trim().to_owned()));
         read.map_err(|error| conf.invalid(error))?;
         if !conf
             .values
             .keys()
-            .any(|key| key.ends_with("erviceUrl") || key.starts_with("auth") || key.starts_with("tls"))
+            .any(|key| key.ends_with("serviceurl") || key.starts_with("auth") || key.starts_with("tls"))
         {
             return Err(conf.invalid("it has no setting of a client.conf, such as brokerServiceUrl=pulsar://HOST:6650"));
         }
@@ -41,7 +43,7 @@ impl Conf {
 
     /// An empty value is the same as none.
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(String::as_str).filter(|value| !value.is_empty())
+        self.values.get(&key.to_ascii_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub(super) fn switch(&self, key: &str) -> Outcome<Option<bool>> {

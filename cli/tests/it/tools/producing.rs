@@ -19,6 +19,7 @@ fn input_as_people_save_it_is_the_same_as_a_clean_file() {
         let saved = [
             clean.into(),
             clean.trim_end().into(),
+            clean.replace('\n', "\r").into(),
             format!("\n{}", clean.replace('\n', "\n \t\n\n")).into(),
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
@@ -26,7 +27,7 @@ fn input_as_people_save_it_is_the_same_as_a_clean_file() {
         ];
         saved.iter().enumerate().for_each(|(index, bytes)| lab.write(&format!("in{index}"), bytes));
         lab.check(&format!("$ geminga produce {format} -f {format} --file in? - <in3"));
-        assert_eq!(payloads(&broker, format), ["é 1", "\"2\""].repeat(7));
+        assert_eq!(payloads(&broker, format), ["é 1", "\"2\""].repeat(8));
     }
 }
 
@@ -69,7 +70,7 @@ fn a_bad_line_is_named_with_what_was_and_was_not_sent() {
         error: standard input, line 1: it is longer than --max-message, 1048576 bytes
           standard input: not sent
         [exit 6]
-        $ geminga produce none -f json --skip-bad '[1]' '{"payload":"a"' '{"payload":{}}' '{"kee":"k","payload":"a"}' '{"key":"k"}' \
+        $ geminga produce none -f json --skip-bad 'text' '{"payload":"a"' '{"payload":{}}' '{"kee":"k","payload":"a"}' '{"key":"k"}' \
         >   '{"payload_base64":"?"}' '{"payload":"","properties":{"a":[]}}' '{"payload":"","schema_version":3}' '{"payload":""} x'
         warning: the command line, message 1: it is not a JSON object, …
         warning: the command line, message 2: the JSON object does not end on this line
@@ -81,6 +82,11 @@ fn a_bad_line_is_named_with_what_was_and_was_not_sent() {
         warning: the command line, message 8: no line so far has the `schema` of version 3; …
         warning: the command line, message 9: trailing characters at column 16
         error: 9 skipped as bad, and 0 messages sent to persistent://public/default/none
+        [exit 6]
+        $ geminga produce none -f json --skip-bad '[{}]' '{"payload":"","event_time":1700000000}'
+        warning: the command line, message 1: it starts an array; …
+        warning: the command line, message 2: `event_time`: a time as a number is in milliseconds since 1970, …
+        error: 2 skipped as bad, …
         [exit 6]
         $ geminga produce typed --schema int8 --skip-bad 1 300 x
         warning: the command line, message 2: …300…

@@ -8,7 +8,7 @@ fn a_flag_goes_before_the_environment_and_that_before_the_file() {
     let (url, admin_url) = (by_file.url().replace(':', "\\:"), by_file.http_url().unwrap());
     lab.write(
         "client.conf",
-        format!("\u{feff}brokerServiceUrl = {url}/ \r\n\r\n# é\r\nwebServiceUrl:{admin_url}/\r\nauthPlugin="),
+        format!("\u{feff}brokerServiceUrl = {url}/ \r\n\r\n# é\r\nWebServiceURL:{admin_url}/\r\nauthPlugin="),
     );
     lab.set("FLAG", by_flag.url());
     lab.check(

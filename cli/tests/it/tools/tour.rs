@@ -66,7 +66,7 @@ const PARTITIONS: &str = r#"
     {"topic":"persistent://public/default/cli…-a","partitions":3}
     {"topic":"persistent://public/default/cli…-b","partitions":3}
     $ seq 300 | geminga produce $T-a --batch 7 -z zstd -p from=seq
-    $ geminga produce $T-a -f json '{"key_base64":"/wA=","payload_base64":"AP8K","event_time":1}' '{"key":"k","payload":null}'
+    $ geminga produce $T-a -f json '{"key_base64":"/wA=","payload_base64":"AP8K","event_time":1,"publish_time":1}' '{"key":"k","payload":null}'
     $ geminga read $T-a -e -f json | geminga produce $T-b -f json
     $ show() { geminga read $1 -e -t '{partition} {key:hex} {payload:hex} {properties} {event_time}' | sort -s -n -k1,1; }
     > show $T-a >a; show $T-b | diff a - && cut -c1 a | uniq | xargs && wc -l <a
