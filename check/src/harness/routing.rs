@@ -64,8 +64,8 @@ fn routes(trial: &Trial, hash: &str, count: u32, column: usize) -> Outcome {
 
 #[test]
 fn the_vectors_are_javas() {
-    let table =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/vectors/routing.tsv")).unwrap();
+    // A link to the conformance vectors, which a package turns into a copy.
+    let table = include_str!("routing.tsv");
     for (key, partitions) in VECTORS {
         let row = table.lines().find(|row| row.starts_with(&format!("text\t{}\t", hex::encode(key)))).unwrap();
         assert_eq!(row.split('\t').skip(4).take(4).map(|cell| cell.parse().unwrap()).collect::<Vec<i64>>(), partitions);
