@@ -77,7 +77,7 @@ CLIENTS = {
         cargo, {"produce": ["big-writes", "default", "w/4"], "consume": ["eager", "default"]},
         {"prod-100": "default", "cons-1k-batch": "default"},
     ),
-    **{name: Client(geminga, {"": [name]}) for name in OURS},
+    **{name: Client(geminga, {"produce": [name, f"{name}+w/4"], "": [name]}, {"prod-1k-batch": f"{name}+w/4"}) for name in OURS},
     "java": Client(java, {"consume": ["pooled", "default"], "deliver": ["pooled"], "produce": ["chain", "default"], "": ["chain"]}),
     "go": Client(go, {"": ["lazy-gc", "default"]}),
     "cpp": Client(cpp, {
