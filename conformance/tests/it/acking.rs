@@ -96,8 +96,10 @@ async fn a_standby_takes_over(lab: Lab) {
     first.ack(&take(&first, 2).await[0]).unwrap();
     assert!(second.active_topics().is_empty() && second.try_recv().unwrap().is_none());
     first.close().await.unwrap();
+    // If Apache Pulsar has just begun a read for the first, it hands over only when a message ends that read.
+    lab.publish(&topic, 1, ["2"]).await;
     assert_eq!(second.active_topics_changed(&[]).await.unwrap().len(), 1);
-    assert_eq!(texts(&take(&second, 1).await), ["1"]);
+    assert_eq!(texts(&take(&second, 2).await), ["1", "2"]);
 }
 
 async fn tiny_queues_survive_an_unload(lab: Lab) {
