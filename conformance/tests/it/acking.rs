@@ -99,7 +99,10 @@ async fn a_standby_takes_over(lab: Lab) {
     // If Apache Pulsar has just begun a read for the first, it hands over only when a message ends that read.
     lab.publish(&topic, 1, ["2"]).await;
     assert_eq!(second.active_topics_changed(&[]).await.unwrap().len(), 1);
-    assert_eq!(texts(&take(&second, 2).await), ["1", "2"]);
+    // That message can then come ahead of the rewind.
+    let mut taken = texts(&take(&second, 2).await);
+    taken.sort();
+    assert_eq!(taken, ["1", "2"]);
 }
 
 async fn tiny_queues_survive_an_unload(lab: Lab) {
