@@ -15,7 +15,7 @@ from typing import Any
 
 from plant import ROOT, SWITCH, TARGET, cargo_in_copy, errors
 
-MECHANISMS = """attachment backoff budget net/lookup producer/batcher producer/pack producer/pending producer/router
+MECHANISMS = """attachment backoff memory/send_budget memory/receive_budget net/lookup producer/batcher entry/pack producer/pending producer/router
 consumer/acks consumer/chunks consumer/permits consumer/redelivery""".split()
 Mutant = dict[str, Any]
 

@@ -113,11 +113,11 @@ impl Attachment {
             },
             (Signal::Reply(call, reply), &State::Opening(binding, own)) if call == own => match reply {
                 Ok(Reply::Command(reply)) => {
-                    self.state = State::Attached(binding, cx.now());
+                    self.state = State::Attached(binding, cx.io.now());
                     self.retry.succeeded(cx);
                     (self.awaited, self.attempts) = (false, 0);
                     let topic = self.topic.clone();
-                    cx.log(move || tracing::debug!(%topic, "attached"));
+                    cx.io.log(move || tracing::debug!(%topic, "attached"));
                     Change::Attached(reply)
                 }
                 // Waiting for exclusive access has no deadline, and neither has what follows a lost link meanwhile.
@@ -276,7 +276,7 @@ impl Attachment {
     }
 
     fn locate(&mut self, cx: &mut Cx<'_>) {
-        self.contested = self.awaited && cx.leaving.contains_key(&self.topic.base());
+        self.contested = self.awaited && cx.departures.is_closing(&self.topic);
         let deadline = self.retry.attempt_deadline(cx);
         self.state =
             State::Locating(cx.ask(self.target, self.cluster(), deadline, Question::Locate(self.topic.clone())));
@@ -314,8 +314,8 @@ impl Attachment {
 
     fn send_close(&self, cx: &mut Cx<'_>, Binding { link, wire }: Binding, target: Target, deadline: Time) -> CallId {
         if matches!(self.state, State::Opening(..)) {
-            let now = cx.now();
-            cx.withdrawn_opens.add(now, self.topic.clone());
+            let now = cx.io.now();
+            cx.departures.open_withdrawn(now, self.topic.clone());
         }
         cx.call(link, target, deadline, |request_id| match self.role {
             Role::Producer => {
@@ -327,14 +327,14 @@ impl Attachment {
 
     fn count_flap(&mut self, cx: &mut Cx<'_>) {
         if let State::Attached(_, since) = self.state {
-            self.flaps = if cx.now().since(since) < SETTLED { self.flaps.saturating_add(1) } else { 1 };
+            self.flaps = if cx.io.now().since(since) < SETTLED { self.flaps.saturating_add(1) } else { 1 };
         }
     }
 
     /// Attaches again: at once, unless attachments keep ending as soon as they are made.
     fn again(&mut self, cx: &mut Cx<'_>, cause: Error) {
         let (topic, logged) = (self.topic.clone(), cause.clone());
-        cx.log(move || tracing::info!(%topic, cause = %logged, "attaching again"));
+        cx.io.log(move || tracing::info!(%topic, cause = %logged, "attaching again"));
         self.retry.resume_at(self.flaps.saturating_sub(2));
         if self.flaps > 1 && self.retry.wait(cx, self.target, cause.clone()).is_ok() {
             self.state = State::BackingOff;
@@ -346,7 +346,7 @@ impl Attachment {
 
     fn failed(&mut self, cx: &mut Cx<'_>, error: Error) -> Change {
         let (topic, logged) = (self.topic.clone(), error.clone());
-        cx.log(move || tracing::debug!(%topic, error = %logged, "could not attach"));
+        cx.io.log(move || tracing::debug!(%topic, error = %logged, "could not attach"));
         self.attempts = self.attempts.saturating_add(1);
         if self.is_final(cx, &error) || cx.options.max_attempts.is_some_and(|limit| self.attempts >= limit) {
             return self.end(error);
@@ -362,10 +362,10 @@ impl Attachment {
 
     fn is_final(&self, cx: &mut Cx<'_>, error: &Error) -> bool {
         use ErrorCode::*;
-        let now = cx.now();
+        let now = cx.io.now();
         match error.code() {
             Some(ProducerBusy | ConsumerBusy | ProducerFenced | ConsumerAssignError) if self.contested => false,
-            Some(ProducerBusy | ConsumerBusy) if cx.withdrawn_opens.may_hold(now, &self.topic) => false,
+            Some(ProducerBusy | ConsumerBusy) if cx.departures.withdrawn_open_may_linger(now, &self.topic) => false,
             _ if self.awaited => !error.is_retryable(),
             Some(TopicNotFound) => matches!(self.role, Role::Producer | Role::Consumer),
             Some(TopicTerminatedError | ProducerFenced) => self.role == Role::Producer,

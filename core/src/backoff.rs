@@ -72,7 +72,7 @@ impl Retry {
 
     /// Arms the timer for another attempt, whatever the error, if there is time for one.
     pub(crate) fn wait(&mut self, cx: &mut Cx<'_>, target: Target, error: Error) -> Result<(), Error> {
-        let now = cx.now();
+        let now = cx.io.now();
         // An attempt that the deadline cut short says less than the one before it.
         if now < self.deadline || error.kind() != ErrorKind::Timeout || self.last.is_none() {
             self.last = Some(error);
@@ -81,15 +81,15 @@ impl Retry {
             return Err(self.out_of_time());
         }
         let delay = cx.options.backoff.delay(self.failures);
-        let delay = delay - delay / 4096 * cx.random.below(1024);
+        let delay = delay - delay / 4096 * cx.io.random().below(1024);
         self.failures = self.failures.saturating_add(1);
-        cx.timers.set(&mut self.timer, (now + delay).min(self.deadline), target);
+        cx.io.timers().set(&mut self.timer, (now + delay).min(self.deadline), target);
         Ok(())
     }
 
     /// If `alarm` ends this wait: whether to make another attempt, or the error to end with.
     pub(crate) fn rang(&mut self, cx: &mut Cx<'_>, alarm: Alarm) -> Option<Result<(), Error>> {
-        self.timer.rang(alarm).then(|| if cx.now() < self.deadline { Ok(()) } else { Err(self.out_of_time()) })
+        self.timer.rang(alarm).then(|| if cx.io.now() < self.deadline { Ok(()) } else { Err(self.out_of_time()) })
     }
 
     /// Forgets past failures and the deadline.
@@ -99,7 +99,7 @@ impl Retry {
     }
 
     pub(crate) fn cancel(&mut self, cx: &mut Cx<'_>) {
-        cx.timers.cancel(&mut self.timer);
+        cx.io.timers().cancel(&mut self.timer);
     }
 
     /// Starts as if `failures` attempts had failed already.

@@ -4,12 +4,9 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::consumer::{Damage, Unpack};
-use crate::context::Cx;
+use crate::entry::{Damage, Pack, Packed, Unpack};
+use crate::error::Error;
 use crate::ids::CallId;
-use crate::producer::{Pack, Packed};
-use crate::signal::Target;
-use crate::{Error, Request};
 
 /// Compression, encryption or their reverse for one entry, under [`offload`](crate::ClientOptions::offload).
 ///
@@ -20,6 +17,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub(crate) fn new(call: CallId, work: Work) -> Self {
+        Self { call, work }
+    }
+
     /// About how many bytes it works through, for choosing where to run it.
     pub fn size(&self) -> usize {
         match &self.work {
@@ -68,13 +69,4 @@ pub(crate) enum Work {
 pub(crate) enum Finished {
     Packed(Result<Packed, Error>),
     Unpacked(Result<Bytes, Damage>),
-}
-
-impl Cx<'_> {
-    /// Hands the work to the event loop. The reply is an error if the loop declines it or is late.
-    pub(crate) fn start_job(&mut self, target: Target, work: Work) -> CallId {
-        // Half the time, so that a send that waited for a lost job can still go out within its own.
-        let deadline = self.now() + self.options.operation_timeout / 2;
-        self.request(target, deadline, "a job", |call| Request::Job(Job { call, work }))
-    }
 }

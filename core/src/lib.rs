@@ -67,13 +67,14 @@
 
 mod attachment;
 mod backoff;
-mod budget;
 mod cipher;
 mod client;
 mod consumer;
 mod context;
 mod credentials;
 mod deferred;
+mod departures;
+mod entry;
 mod error;
 mod event;
 #[cfg(feature = "_http")]
@@ -81,9 +82,11 @@ mod http;
 mod ids;
 #[doc(hidden)]
 pub mod internal;
+mod io;
 mod job;
 mod keys;
 mod losses;
+mod memory;
 mod net;
 mod options;
 mod partition_count;
@@ -91,6 +94,7 @@ mod producer;
 mod query;
 mod quirks;
 mod random;
+mod registry;
 mod request;
 #[cfg(feature = "schema")]
 pub mod schema;
@@ -100,14 +104,14 @@ mod signal;
 mod time;
 mod timers;
 mod transaction;
-mod withdrawn_opens;
 
 pub use geminga_proto::{Address, Compression, ErrorCode, MessageId, ParseIdError, TopicName, TopicNameError};
 
 pub use self::backoff::Backoff;
 pub use self::client::{Client, ConsumerRef, ProducerRef, TableViewRef, Usage};
-pub use self::consumer::{Ciphertext, ConsumerStats, Message, SavedPosition, TableChange};
+pub use self::consumer::{ConsumerStats, SavedPosition, TableChange};
 pub use self::credentials::Credentials;
+pub use self::entry::{Ciphertext, Message, Outgoing};
 pub use self::error::{Error, ErrorKind, KeyFault, TlsFault};
 pub use self::event::{Done, Event, Opened, Output, State, Status};
 pub use self::ids::{
@@ -120,7 +124,7 @@ pub use self::options::{
     AccessMode, Batching, Chunking, ClientOptions, ConsumerOptions, DeadLetter, DecryptionFailure, Encryption,
     Failover, InitialPosition, KeyBatching, ProducerOptions, ReaderOptions, StartAt, SubscriptionType, TopicDomains,
 };
-pub use self::producer::{Fate, KeyHash, NotAccepted, Outgoing, Router, Routing, SendError, Sent, Settled, Ticket};
+pub use self::producer::{Fate, KeyHash, NotAccepted, Router, Routing, SendError, Sent, Settled, Ticket};
 pub use self::request::{AuthStep, CredentialsRequest, Dial, Request};
 pub use self::schema_info::{SchemaInfo, SchemaKind};
 pub use self::time::Clock;

@@ -80,7 +80,7 @@ impl PartitionCount {
     pub(crate) fn stop(&mut self, cx: &mut Cx<'_>) {
         self.call.take().inspect(|&call| cx.forget(call));
         self.retry.cancel(cx);
-        cx.timers.cancel(&mut self.poll);
+        cx.io.timers().cancel(&mut self.poll);
     }
 
     pub(crate) fn topic(&self) -> &TopicName {
@@ -107,8 +107,8 @@ impl PartitionCount {
         self.known = Some(count);
         self.retry.succeeded(cx);
         if let Some(period) = self.period.filter(|_| count > 0) {
-            let at = cx.now() + period;
-            cx.timers.set(&mut self.poll, at, self.target);
+            let at = cx.io.now() + period;
+            cx.io.timers().set(&mut self.poll, at, self.target);
         }
         if before == Some(count) { Counted::Same } else { Counted::Changed(before, count) }
     }

@@ -223,10 +223,10 @@ impl<'a> ConsumerRef<'a> {
     }
 
     fn end(&mut self, clock: &dyn Clock, drain: Option<Duration>) -> OperationId {
-        let operation = self.client.shared.operation();
+        let operation = self.client.shared.outbox.operation();
         let close = |cx: &mut Cx<'_>, consumer: &mut Consumer| consumer.close(cx, Some(operation), drain);
         if self.client.run(clock, |cx, parts| parts.with_consumer(cx, self.id, close)).is_none() {
-            self.client.shared.done(operation, Ok(Output::Nothing));
+            self.client.shared.outbox.done(operation, Ok(Output::Nothing));
         }
         operation
     }

@@ -6,7 +6,6 @@ mod parts;
 mod producer;
 mod producer_set;
 mod quiet;
-pub(crate) mod registry;
 mod table_view;
 
 use std::fmt;
@@ -124,7 +123,7 @@ impl Client {
         self.start(clock, |cx, parts| {
             crate::options::require(cx.options.transactions, "transactions must be turned on in the client's options")?;
             crate::options::require(!timeout.is_zero(), "a transaction's timeout must be more than zero")?;
-            let id = TransactionId(cx.serial());
+            let id = TransactionId(cx.io.serial());
             let transaction = Transaction::begin(cx, &mut parts.coordinators, id, timeout);
             cx.transactions.insert(id, transaction);
             Ok(id)
@@ -147,11 +146,11 @@ impl Client {
     /// closes does, or if a send of a producer that is already gone has failed and nothing has shown that.
     pub fn close(&mut self, clock: &impl Clock) -> OperationId {
         self.run(clock, |cx, parts| {
-            let operation = cx.operation();
+            let operation = cx.io.operation();
             match &mut parts.closing {
                 Some(closing) if closing.done => {
-                    let unseen = cx.losses.unseen();
-                    cx.done_reporting(operation, unseen);
+                    let unseen = cx.sending.losses.unseen();
+                    cx.io.done_reporting(operation, unseen);
                 }
                 Some(closing) => closing.operations.push(operation),
                 None => parts.start_closing(cx, operation),
@@ -170,7 +169,7 @@ impl Client {
                 parts.with_producer(id, |producer| {
                     producer.fail(cx, error.clone());
                     if !producer.is_owned() {
-                        cx.losses.absorb(producer.take_losses());
+                        cx.sending.losses.absorb(producer.take_losses());
                     }
                 });
             }
@@ -193,7 +192,7 @@ impl Client {
     pub fn record_failed_send(&mut self, producer: ProducerId, error: &Error) {
         match self.parts.producers.get_mut(&producer) {
             Some(producer) => producer.record_failed_send(error),
-            None => drop(self.shared.losses.record(1, error)),
+            None => drop(self.shared.sending.losses.record(1, error)),
         }
     }
 
@@ -211,41 +210,37 @@ impl Client {
     pub fn usage(&self) -> Usage {
         let Self { shared, parts } = self;
         Usage {
-            send_bytes: shared.send_budget.used(),
-            receive_bytes: shared.receive_budget.used(),
+            send_bytes: shared.memory.send.used(),
+            receive_bytes: shared.memory.receive.used(),
             links: shared.net.link_count(),
             handles: parts.producers.len() + parts.consumers.len() + shared.transactions.len(),
-            waiting: shared.net.open_calls() + shared.timers.len().saturating_sub(shared.net.link_count()),
+            waiting: shared.net.open_calls() + shared.outbox.timers().len().saturating_sub(shared.net.link_count()),
         }
     }
 
     /// The next thing that the event loop must do.
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.shared.requests.pop_front()
+        self.shared.outbox.poll_request()
     }
 
     /// The next thing that has happened.
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
-        let event = self.shared.events.pop_front()?;
-        if let Event::State(handle) = &event {
-            self.shared.changed.remove(handle);
-        }
-        Some(event)
+        self.shared.outbox.poll_event()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout). While requests or events wait, that time has passed.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        if self.has_output() { self.shared.latest.to_instant(self.shared.origin) } else { self.next_deadline() }
+        self.shared.outbox.poll_timeout()
     }
 
     /// Does all that is due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, clock: &impl Clock) {
         self.run(clock, |cx, parts| {
-            let now = cx.now();
-            let round = cx.timers.round(now);
-            while let Some((alarm, target)) = cx.timers.pop_due(round) {
+            let now = cx.io.now();
+            let round = cx.io.timers().round(now);
+            while let Some((alarm, target)) = cx.io.timers().pop_due(round) {
                 parts.deliver(cx, target, Signal::Alarm(alarm));
                 parts.settle(cx);
             }
@@ -256,22 +251,20 @@ impl Client {
     #[doc(hidden)]
     #[inline]
     pub fn has_output(&self) -> bool {
-        !self.shared.requests.is_empty()
-            || !self.shared.events.is_empty()
-            || self.shared.deferred.as_ref().is_some_and(|it| !it.logs.is_empty())
+        self.shared.outbox.has_output()
     }
 
     /// From the first call on, log lines and payloads that are done with wait for the next.
     #[doc(hidden)]
     #[inline]
     pub fn take_deferred(&mut self, into: &mut crate::deferred::Deferred) {
-        into.append(self.shared.deferred.get_or_insert_default());
+        self.shared.outbox.take_deferred(into);
     }
 
     /// The earliest timer, whatever else waits.
     #[doc(hidden)]
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.shared.timers.next()?.to_instant(self.shared.origin)
+        self.shared.outbox.next_deadline()
     }
 
     /// Tells of a send that failed before it reached a producer, so that its transaction cannot commit.
@@ -284,7 +277,7 @@ impl Client {
     #[doc(hidden)]
     #[inline]
     pub fn timer_generation(&self) -> u64 {
-        self.shared.timers.generation()
+        self.shared.outbox.timers().generation()
     }
 
     /// Makes one call, and then delivers all that it set off.
@@ -308,7 +301,7 @@ impl Client {
 
     fn open(&mut self, clock: &dyn Clock, kind: Kind) -> Result<ConsumerId, Error> {
         self.start(clock, |cx, parts| {
-            let id = ConsumerId(cx.serial());
+            let id = ConsumerId(cx.io.serial());
             parts.consumers.insert(id, Box::new(Consumer::open(cx, id, kind)?));
             Ok(id)
         })
@@ -316,7 +309,7 @@ impl Client {
 
     fn query(&mut self, clock: &dyn Clock, question: Question) -> Result<OperationId, Error> {
         self.start(clock, |cx, parts| {
-            let (operation, deadline) = (cx.operation(), cx.operation_deadline());
+            let (operation, deadline) = (cx.io.operation(), cx.operation_deadline());
             parts.queries.insert(operation, Query::start(cx, Target::Query(operation), deadline, question));
             Ok(operation)
         })
@@ -324,7 +317,7 @@ impl Client {
 
     fn end_transaction(&mut self, clock: &dyn Clock, id: TransactionId, commit: bool) -> Result<OperationId, Error> {
         self.run(clock, |cx, _| {
-            let operation = cx.operation();
+            let operation = cx.io.operation();
             let ended = with_transaction(cx, id, |cx, transaction| transaction.end(cx, commit, Some(operation)));
             ended.unwrap_or_else(|| Err(Error::closed("transaction"))).map(|()| operation)
         })

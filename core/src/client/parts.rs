@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::registry::Registry;
 use crate::consumer::Consumer;
 use crate::context::Cx;
 use crate::producer::{Producer, ProducerSet};
 use crate::query::{Progress, Query};
+use crate::registry::Registry;
 use crate::signal::{Reply, Signal, Target};
 use crate::transaction::{Coordinators, Transaction};
 use crate::{
@@ -42,7 +42,7 @@ impl Parts {
     }
 
     pub(super) fn open_producer(&mut self, cx: &mut Cx<'_>, options: ProducerOptions) -> Result<ProducerId, Error> {
-        let id = ProducerId(cx.serial());
+        let id = ProducerId(cx.io.serial());
         self.producers.insert(id, Box::new(Producer::open(cx, id, options, None)?));
         Ok(id)
     }
@@ -75,25 +75,25 @@ impl Parts {
 
     #[inline]
     pub(super) fn settle(&mut self, cx: &mut Cx<'_>) {
-        if !cx.signals.is_empty() || cx.room_made || self.closing.is_some() {
+        if cx.io.has_signals() || cx.sending.room_made || self.closing.is_some() {
             self.deliver_all(cx);
         }
     }
 
     pub(super) fn deliver_all(&mut self, cx: &mut Cx<'_>) {
         loop {
-            while let Some((target, signal)) = cx.signals.pop_front() {
+            while let Some((target, signal)) = cx.io.next_signal() {
                 self.deliver(cx, target, signal);
             }
-            if std::mem::take(&mut cx.room_made) {
-                let mut blocked = std::mem::take(&mut cx.blocked);
+            if std::mem::take(&mut cx.sending.room_made) {
+                let mut blocked = std::mem::take(&mut cx.sending.blocked);
                 blocked.drain(..).for_each(|id| {
                     self.producers.get_mut(&id).into_iter().for_each(|producer| producer.announce_room(cx))
                 });
-                cx.blocked = blocked;
+                cx.sending.blocked = blocked;
             }
             self.continue_closing(cx);
-            if cx.signals.is_empty() {
+            if !cx.io.has_signals() {
                 break;
             }
         }
@@ -103,7 +103,7 @@ impl Parts {
         match (target, signal) {
             (Target::Link(id), Signal::Alarm(alarm)) => {
                 // Keep-alive is rare enough to let go of a burst's buffers.
-                cx.spares.clear();
+                cx.memory.spares.clear();
                 cx.link_alarm(id, alarm);
             }
             (Target::Link(id), _) => cx.refresh_again(id),
@@ -157,13 +157,13 @@ impl Parts {
             Reply::Schema(schema) => Output::Schema(schema),
             _ => Output::Nothing,
         });
-        cx.done(operation, output);
+        cx.io.done(operation, output);
     }
 
     pub(super) fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
         for operation in sorted(self.queries.keys()) {
             self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
-            cx.done(operation, Err(error.clone()));
+            cx.io.done(operation, Err(error.clone()));
         }
     }
 
@@ -174,23 +174,23 @@ impl Parts {
         });
         sorted(self.producers.keys())
             .into_iter()
-            .for_each(|id| cx.signal(Target::Producer(id), Signal::ClusterChanged));
+            .for_each(|id| cx.io.signal(Target::Producer(id), Signal::ClusterChanged));
         sorted(self.consumers.keys())
             .into_iter()
-            .for_each(|id| cx.signal(Target::Consumer(id), Signal::ClusterChanged));
+            .for_each(|id| cx.io.signal(Target::Consumer(id), Signal::ClusterChanged));
     }
 
     pub(super) fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
         let mut closing = Closing { operations: vec![operation], ..Closing::default() };
         for id in sorted(self.sets.keys()) {
             if let Some(set) = self.sets.remove(&id) {
-                cx.losses.absorb(set.losses);
+                cx.sending.losses.absorb(set.losses);
             }
         }
         self.fail_queries(cx, &Error::closed("client"));
         each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
         for id in sorted(self.producers.keys()) {
-            let part = cx.operation();
+            let part = cx.io.operation();
             closing.parts.extend(
                 self.with_producer(id, |producer| (!producer.is_owned()).then(|| producer.close(cx, Some(part))))
                     .flatten()
@@ -198,7 +198,7 @@ impl Parts {
             );
         }
         for id in sorted(self.consumers.keys()) {
-            let part = cx.operation();
+            let part = cx.io.operation();
             closing
                 .parts
                 .extend(self.with_consumer(cx, id, |cx, consumer| consumer.close(cx, Some(part), None)).map(|()| part));
@@ -208,7 +208,7 @@ impl Parts {
 
     fn continue_closing(&mut self, cx: &mut Cx<'_>) {
         let Some(closing) = self.closing.as_mut().filter(|closing| !closing.done) else { return };
-        cx.events.retain(|event| match event {
+        cx.io.retain_events(|event| match event {
             Event::Done(done) if closing.parts.remove(&done.operation()) => {
                 closing.ended.push(done.clone());
                 false
@@ -225,14 +225,14 @@ impl Parts {
             closing.done = true;
             self.coordinators.stop(cx);
             cx.stop_probing();
-            cx.spares.clear();
+            cx.memory.spares.clear();
             cx.remove_all_links(&Error::closed("client"));
             let result = closing.error.take().map_or(Ok(Output::Nothing), Err);
             let ended = std::mem::take(&mut closing.ended).into_iter().reduce(Done::and);
             for operation in closing.operations.drain(..) {
                 let own = Done::new(operation, result.clone());
-                let all = ended.iter().cloned().fold(own, Done::and).reporting(cx.losses.unseen());
-                cx.events.push_back(Event::Done(all));
+                let all = ended.iter().cloned().fold(own, Done::and).reporting(cx.sending.losses.unseen());
+                cx.io.event(Event::Done(all));
             }
         }
     }

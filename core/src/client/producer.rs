@@ -121,9 +121,9 @@ impl<'a> ProducerRef<'a> {
         clock: &dyn Clock,
         call: impl FnOnce(&mut Cx<'_>, &mut Producer, OperationId),
     ) -> OperationId {
-        let operation = self.client.shared.operation();
+        let operation = self.client.shared.outbox.operation();
         if self.run(clock, |cx, producer| call(cx, producer, operation)).is_none() {
-            self.client.shared.done(operation, Ok(crate::Output::Nothing));
+            self.client.shared.outbox.done(operation, Ok(crate::Output::Nothing));
         }
         operation
     }

@@ -14,7 +14,7 @@ impl Client {
     pub fn open_producer_set(&mut self, options: ProducerOptions, capacity: usize) -> Result<ProducerSetId, Error> {
         self.parts.check_open()?;
         options.check()?;
-        let id = ProducerSetId(self.shared.serial());
+        let id = ProducerSetId(self.shared.outbox.serial());
         self.parts.sets.insert(id, ProducerSet::new(options, capacity.max(1)));
         Ok(id)
     }
@@ -55,7 +55,7 @@ impl Client {
                 if let Some(old) = producers.get_mut(&id) {
                     own.losses.absorb(old.take_losses());
                 }
-                cx.signal(Target::Producer(id), Signal::Close);
+                cx.io.signal(Target::Producer(id), Signal::Close);
             }
             Ok(id)
         })
@@ -69,10 +69,10 @@ impl Client {
     /// [Flushes](crate::ProducerRef::flush) each producer of a set. One more operation reports the failed sends of
     /// those that it has closed since the last flush.
     pub fn flush_producer_set(&mut self, clock: &impl Clock, set: ProducerSetId) -> Vec<OperationId> {
-        let earlier = self.shared.operation();
+        let earlier = self.shared.outbox.operation();
         match self.parts.sets.get_mut(&set) {
-            Some(own) => self.shared.done_reporting(earlier, own.losses.unreported()),
-            None => self.shared.done(earlier, Err(Error::closed("set of producers"))),
+            Some(own) => self.shared.outbox.done_reporting(earlier, own.losses.unreported()),
+            None => self.shared.outbox.done(earlier, Err(Error::closed("set of producers"))),
         }
         let flushes = self.producers_of(set).into_iter().filter_map(|id| Some(self.producer(id).ok()?.flush(clock)));
         flushes.chain([earlier]).collect()
@@ -82,14 +82,16 @@ impl Client {
     /// one more stands for the producers that it has closed before.
     pub fn close_producer_set(&mut self, clock: &impl Clock, set: ProducerSetId) -> Vec<OperationId> {
         let producers = self.producers_of(set);
-        let earlier = self.shared.operation();
+        let earlier = self.shared.outbox.operation();
         let losses = self.parts.sets.remove(&set).map(|own| own.losses).unwrap_or_default();
         let report = losses.unseen();
         if let Some(error) = report.error() {
-            self.shared.log(move || tracing::warn!(%error, "a set of producers has closed with messages undelivered"));
+            self.shared
+                .outbox
+                .log(move || tracing::warn!(%error, "a set of producers has closed with messages undelivered"));
         }
-        self.shared.done_reporting(earlier, report);
-        self.shared.losses.absorb(losses);
+        self.shared.outbox.done_reporting(earlier, report);
+        self.shared.sending.losses.absorb(losses);
         producers.into_iter().filter_map(|id| Some(self.producer(id).ok()?.close(clock))).chain([earlier]).collect()
     }
 }

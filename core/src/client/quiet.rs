@@ -16,7 +16,7 @@ impl Client {
 
     #[inline(always)]
     pub fn receive_quietly(&mut self, id: ConsumerId) -> Option<Message> {
-        self.parts.consumers.get_mut(&id)?.receive_quietly(&mut self.shared.receive_budget)
+        self.parts.consumers.get_mut(&id)?.receive_quietly(&mut self.shared.memory.receive)
     }
 
     #[inline(always)]

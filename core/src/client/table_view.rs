@@ -49,7 +49,7 @@ impl<'a> TableViewRef<'a> {
 
     /// Starts following changes. With `existing`, every present key comes first, so that nothing falls in between.
     pub fn watch(&mut self, existing: bool) -> WatchId {
-        let id = WatchId(self.client.shared.serial());
+        let id = WatchId(self.client.shared.outbox.serial());
         self.table_mut().into_iter().for_each(|table| table.watch(id, existing));
         id
     }

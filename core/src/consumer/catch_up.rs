@@ -45,8 +45,8 @@ impl Consumer {
         let found =
             !self.common.notices.is_empty() || self.common.ready.clone().into_iter().any(|id| self.peek(cx, id));
         if found || self.at_end {
-            let operation = cx.operation();
-            cx.done(operation, Ok(Output::Available(found)));
+            let operation = cx.io.operation();
+            cx.io.done(operation, Ok(Output::Available(found)));
             return Ok(operation);
         }
         Ok(self.ask_all(cx, Purpose::CatchUp(Goal::Available), AskKind::LastId))
@@ -94,9 +94,9 @@ impl Consumer {
         if self.common.reader.is_some_and(|reader| reader.stop_at_end) && matches!(self.phase, Phase::Open) {
             self.catch_ups
                 .extract_if(.., |catch_up| catch_up.goal == Goal::End)
-                .for_each(|mut old| cx.timers.cancel(&mut old.timer));
+                .for_each(|mut old| cx.io.timers().cancel(&mut old.timer));
             self.at_end = false;
-            let operation = cx.operation();
+            let operation = cx.io.operation();
             self.track(cx, operation, Goal::End, self.end_marks.clone());
         }
         self.by_topic.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.progressed(cx, id));
@@ -132,13 +132,13 @@ impl Consumer {
         let Some(index) = self.catch_ups.iter_mut().position(|catch_up| catch_up.timer.rang(alarm)) else {
             return false;
         };
-        let (now, target, catch_up) = (cx.now(), self.target(), &mut self.catch_ups[index]);
+        let (now, target, catch_up) = (cx.io.now(), self.target(), &mut self.catch_ups[index]);
         let waiting = || catch_up.marks.keys().filter_map(|id| self.sources.get(id));
         // Reading to the end takes as long as the application, or an outage, makes it take.
         let held_up = catch_up.goal == Goal::End
             && (self.common.paused || waiting().any(|source| source.has_queued() || source.permit_balance() <= 0));
         let (operation, sources) = (catch_up.operation, catch_up.marks.keys().copied().collect::<Vec<_>>());
-        cx.timers.set(&mut catch_up.timer, now + TICK, target);
+        cx.io.timers().set(&mut catch_up.timer, now + TICK, target);
         if std::mem::take(&mut catch_up.stirred) || held_up {
             catch_up.quiet_since = now;
         } else if now.since(catch_up.quiet_since) >= cx.options.operation_timeout {
@@ -173,7 +173,7 @@ impl Consumer {
     ) {
         while let Some(index) = self.catch_ups.iter().position(&mut which) {
             let mut catch_up = self.catch_ups.remove(index);
-            cx.timers.cancel(&mut catch_up.timer);
+            cx.io.timers().cancel(&mut catch_up.timer);
             self.goal_ended(cx, catch_up.operation, catch_up.goal, result.clone());
         }
     }
@@ -189,8 +189,8 @@ impl Consumer {
         let missed = self.table.as_ref().and_then(|table| table.missed());
         let result = result.and_then(|found| missed.map_or(Ok(found), |error| Err(error.clone())));
         match (goal, result) {
-            (Goal::Available, result) => cx.done(operation, result.map(Output::Available)),
-            (Goal::Refresh, result) => cx.done(operation, result.map(|_| Output::Nothing)),
+            (Goal::Available, result) => cx.io.done(operation, result.map(Output::Available)),
+            (Goal::Refresh, result) => cx.io.done(operation, result.map(|_| Output::Nothing)),
             (Goal::Open | Goal::End, Err(error)) if matches!(self.phase, Phase::Opening) => self.fail(cx, error),
             (Goal::Open, _) => self.opened(cx),
             (Goal::End, result) => {
@@ -202,8 +202,8 @@ impl Consumer {
     }
 
     fn track(&mut self, cx: &mut Cx<'_>, operation: OperationId, goal: Goal, marks: BTreeMap<SourceId, Mark>) {
-        let (now, mut timer) = (cx.now(), Timer::default());
-        cx.timers.set(&mut timer, now + TICK, self.target());
+        let (now, mut timer) = (cx.io.now(), Timer::default());
+        cx.io.timers().set(&mut timer, now + TICK, self.target());
         let sources: Vec<_> = marks.keys().copied().collect();
         self.catch_ups.push(CatchUp { operation, goal, marks, stirred: false, quiet_since: now, timer });
         sources.into_iter().chain([SourceId(0)]).for_each(|id| self.progressed(cx, id));

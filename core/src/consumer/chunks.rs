@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use geminga_proto::internal::direct::Position;
 use geminga_proto::internal::pb::command_ack::ValidationError;
 
-use super::unpack::Damage;
-use crate::net::Stored;
-use crate::producer::MAX_CHUNKS;
+use crate::entry::Damage;
+use crate::entry::MAX_CHUNKS;
+use crate::entry::Stored;
 use crate::time::Time;
 use crate::{Error, ErrorKind};
 

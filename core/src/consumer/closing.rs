@@ -48,20 +48,22 @@ impl Consumer {
                 if drain.is_none() && closing.stage == Stage::Draining {
                     (closing.stage, closing.deadline) =
                         (Stage::Flushing, closing.deadline.min(cx.operation_deadline()));
-                    cx.timers.set(&mut self.timer, closing.deadline, target);
+                    cx.io.timers().set(&mut self.timer, closing.deadline, target);
                 }
                 return;
             }
-            Phase::Gone => return operation.into_iter().for_each(|operation| cx.done(operation, Ok(Output::Nothing))),
+            Phase::Gone => {
+                return operation.into_iter().for_each(|operation| cx.io.done(operation, Ok(Output::Nothing)));
+            }
             Phase::Opening => self.announce_open(cx, Err(Error::closed("consumer"))),
             Phase::Open | Phase::Failed(_) => {}
         }
-        let deadline = drain.map_or(cx.operation_deadline(), |time| cx.now() + time.max(SHORTEST_DRAIN));
+        let deadline = drain.map_or(cx.operation_deadline(), |time| cx.io.now() + time.max(SHORTEST_DRAIN));
         // The last part of a drain's time is kept for the close itself.
         let first_alarm = drain.map_or(deadline, |time| {
-            cx.now() + time.saturating_sub((time / 10).clamp(SHORTEST_DRAIN, Duration::from_secs(2)))
+            cx.io.now() + time.saturating_sub((time / 10).clamp(SHORTEST_DRAIN, Duration::from_secs(2)))
         });
-        cx.timers.set(&mut self.timer, first_alarm, target);
+        cx.io.timers().set(&mut self.timer, first_alarm, target);
         let stage = if drain.is_some() { Stage::Draining } else { Stage::Flushing };
         self.phase = Phase::Closing(Box::new(Closing {
             operations: Vec::from_iter(waiter),
@@ -71,7 +73,7 @@ impl Consumer {
             work_left: None,
         }));
         self.leaving = self.by_topic.keys().cloned().collect();
-        self.leaving.iter().for_each(|topic| cx.start_leaving(topic));
+        self.leaving.iter().for_each(|topic| cx.departures.close_started(topic));
         self.common.draining = true;
         self.discovery.stop(cx);
         self.end_catch_ups(cx, Err(Error::closed("consumer")), |_| true);
@@ -85,7 +87,7 @@ impl Consumer {
         let Phase::Closing(closing) = &mut self.phase else { return };
         if closing.stage == Stage::Draining {
             closing.stage = Stage::Flushing;
-            return cx.timers.set(&mut self.timer, closing.deadline, target);
+            return cx.io.timers().set(&mut self.timer, closing.deadline, target);
         }
         self.abandon(cx, error);
     }
@@ -105,7 +107,7 @@ impl Consumer {
         let Phase::Closing(closing) = &mut self.phase else { return };
         if closing.stage == Stage::Draining && !self.sources.values().any(|source| source.has_work()) {
             (closing.stage, closing.deadline) = (Stage::Flushing, closing.deadline.min(cx.operation_deadline()));
-            cx.timers.set(&mut self.timer, closing.deadline, target);
+            cx.io.timers().set(&mut self.timer, closing.deadline, target);
         }
         if closing.stage == Stage::Flushing {
             self.sources.values_mut().for_each(|source| source.flush_acks(cx));
@@ -130,10 +132,10 @@ impl Consumer {
         if closing.stage == Stage::Detaching && self.sources.is_empty() && self.common.notes.is_empty() {
             for &(operation, is_drain) in &closing.operations {
                 let work_left = if is_drain { closing.work_left.clone() } else { None };
-                cx.done(operation, closing.error.clone().or(work_left).map_or(Ok(Output::Nothing), Err));
+                cx.io.done(operation, closing.error.clone().or(work_left).map_or(Ok(Output::Nothing), Err));
             }
             self.stop(cx, &Error::closed("consumer"));
-            self.leaving.drain(..).for_each(|topic| cx.finish_leaving(&topic));
+            self.leaving.drain(..).for_each(|topic| cx.departures.close_ended(&topic));
             self.phase = Phase::Gone;
             self.common.state_changed(cx);
         }
@@ -154,7 +156,7 @@ impl Consumer {
 
     pub(super) fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
         let (subscription, logged) = (self.common.options.subscription.clone(), error.clone());
-        cx.log(move || tracing::warn!(%subscription, error = %logged, "consumer failed"));
+        cx.io.log(move || tracing::warn!(%subscription, error = %logged, "consumer failed"));
         match &mut self.phase {
             Phase::Opening => {
                 self.phase = Phase::Gone;
@@ -177,11 +179,11 @@ impl Consumer {
     }
 
     pub(super) fn announce_open(&self, cx: &mut Cx<'_>, result: Result<(), Error>) {
-        cx.events.push_back(Event::Opened(Opened { handle: Handle::Consumer(self.common.id), result }));
+        cx.io.event(Event::Opened(Opened { handle: Handle::Consumer(self.common.id), result }));
     }
 
     fn stop(&mut self, cx: &mut Cx<'_>, error: &Error) {
-        cx.timers.cancel(&mut self.timer);
+        cx.io.timers().cancel(&mut self.timer);
         self.discovery.stop(cx);
         self.end_catch_ups(cx, Err(error.clone()), |_| true);
         self.by_topic

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_proto::internal::pb;
 
 use crate::context::Cx;
+use crate::entry::Stored;
+use crate::entry::key_id;
 use crate::ids::CallId;
-use crate::net::Stored;
 use crate::signal::{Reply, Target};
 use crate::time::Time;
 use crate::{DataKey, Error, ErrorKind, Request, UnwrapKey, WrappedKey};
@@ -67,7 +67,7 @@ impl DataKeys {
         let id = key_id(&wrapped);
         if let Some(mut known) =
             self.known.iter().position(|known| known.id == id).and_then(|index| self.known.remove(index))
-            && (known.key.is_ok() || cx.now() < *known.expires.get_or_insert_with(|| cx.now() + FAILURE_KEPT))
+            && (known.key.is_ok() || cx.io.now() < *known.expires.get_or_insert_with(|| cx.io.now() + FAILURE_KEPT))
         {
             let key = known.key.clone();
             self.known.push_front(known);
@@ -103,27 +103,5 @@ impl DataKeys {
     }
 }
 
-/// Wrapping is randomised, so the wrapped forms name the data key. It takes all of them: anyone can copy a part into a
-/// message of their own, and would have their key taken for this one.
-pub(super) fn key_id(wrapped: &[pb::EncryptionKeys]) -> Bytes {
-    let mut id = Vec::new();
-    for part in wrapped.iter().flat_map(|key| [key.key.as_bytes(), &key.value]) {
-        id.extend_from_slice(&part.len().to_le_bytes());
-        id.extend_from_slice(part);
-    }
-    id.into()
-}
-
 const MAX_KEYS: usize = 256;
 const FAILURE_KEPT: Duration = Duration::from_millis(250);
-
-#[test]
-fn a_list_that_only_starts_like_another_names_another_key() {
-    let key = |name: &str, value: &'static str| pb::EncryptionKeys {
-        key: name.into(),
-        value: value.into(),
-        metadata: Vec::new(),
-    };
-    let honest = key_id(&[key("a", "x")]);
-    assert!([key_id(&[key("b", "x")]), key_id(&[key("a", "x"), key("a", "y")])].iter().all(|forged| *forged != honest));
-}

@@ -125,11 +125,11 @@ impl Discovery {
     /// A matched topic may be gone, so look soon. When many are deleted in a row, they share the listings.
     pub(super) fn refresh(&mut self, cx: &mut Cx<'_>) {
         let Some(search) = &mut self.search else { return };
-        if cx.now() >= search.next_refresh {
-            search.next_refresh = cx.now() + REFRESH_SPACING;
+        if cx.io.now() >= search.next_refresh {
+            search.next_refresh = cx.io.now() + REFRESH_SPACING;
             search.list(cx);
         } else {
-            cx.timers.set_no_later(&mut search.timer, search.next_refresh, search.target);
+            cx.io.timers().set_no_later(&mut search.timer, search.next_refresh, search.target);
         }
     }
 
@@ -142,7 +142,7 @@ impl Discovery {
         self.listed.drain(..).for_each(|(mut count, _)| count.stop(cx));
         let Some(mut search) = self.search.take() else { return };
         search.listing.iter_mut().for_each(|query| query.stop(cx));
-        cx.timers.cancel(&mut search.timer);
+        cx.io.timers().cancel(&mut search.timer);
         search.close_watcher(cx);
     }
 }
@@ -168,8 +168,8 @@ impl Search {
             },
             (Signal::Detached { wire, .. }, Some((own, _))) if wire == own.wire => {
                 self.unwatch(cx);
-                let at = cx.now() + cx.options.backoff.delay(1);
-                cx.timers.set_no_later(&mut self.timer, at, self.target);
+                let at = cx.io.now() + cx.options.backoff.delay(1);
+                cx.io.timers().set_no_later(&mut self.timer, at, self.target);
             }
             (Signal::Pushed(wire, command), Some((own, _))) if wire == own.wire => {
                 if let Command::WatchTopicUpdate(update) = &*command {
@@ -199,7 +199,7 @@ impl Search {
     fn list(&mut self, cx: &mut Cx<'_>) {
         self.outdated = self.listing.is_some();
         if self.listing.is_none() {
-            cx.timers.cancel(&mut self.timer);
+            cx.io.timers().cancel(&mut self.timer);
             self.listing = Some(Query::start(cx, self.target, Time::NEVER, self.pattern.question()));
         }
     }
@@ -211,8 +211,8 @@ impl Search {
             Ok(_) => return Found::Failed(Error::protocol("a listing got the wrong kind of answer")),
             Err(error) => return Found::Failed(error),
         };
-        let at = self.period.map_or(Time::NEVER, |period| cx.now() + period);
-        cx.timers.set_no_later(&mut self.timer, at, self.target);
+        let at = self.period.map_or(Time::NEVER, |period| cx.io.now() + period);
+        cx.io.timers().set_no_later(&mut self.timer, at, self.target);
         if let Some(link) = link.filter(|_| self.watcher.is_none()) {
             self.watch(cx, link);
         }

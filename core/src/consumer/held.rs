@@ -7,9 +7,9 @@ use geminga_proto::internal::direct::Position;
 use smallvec::{SmallVec, smallvec};
 
 use super::cursor::position_of;
-use super::message::Message;
 use super::original::Original;
 use super::position_map::PositionMap;
+use crate::entry::Message;
 
 #[derive(Default)]
 pub(super) struct HeldEntries {

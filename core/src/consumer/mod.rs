@@ -10,7 +10,6 @@ mod data_keys;
 mod discovery;
 mod held;
 mod letters;
-mod message;
 mod open;
 mod operations;
 mod original;
@@ -26,7 +25,6 @@ mod source;
 mod sources;
 mod stats;
 mod table;
-mod unpack;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -41,7 +39,6 @@ use self::cursor::Mark;
 use self::data_keys::DataKeys;
 use self::discovery::{Discovery, Found};
 use self::letters::{Letter, Letters, Posted};
-pub use self::message::{Ciphertext, Message};
 pub(crate) use self::open::Kind;
 use self::operations::Gather;
 pub use self::position::SavedPosition;
@@ -50,13 +47,12 @@ use self::source::{Origin, Part, Source};
 pub use self::stats::ConsumerStats;
 pub(crate) use self::table::Table;
 pub use self::table::TableChange;
-pub(crate) use self::unpack::{Damage, Unpack};
-use crate::budget::ReceiveBudget;
-use crate::client::registry::Registry;
 use crate::context::Cx;
+use crate::entry::{Arrival, Message};
 use crate::ids::SourceId;
-use crate::net::Arrival;
+use crate::memory::ReceiveBudget;
 use crate::producer::Producer;
+use crate::registry::Registry;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;
@@ -374,7 +370,7 @@ impl Consumer {
         }
         // A topic that refuses the copies must not make the consumer pile up its whole backlog as letters.
         let bytes = self.letters.as_ref().map_or(0, |letters| letters.bytes());
-        let backed_up = bytes > cx.receive_budget.share_after_hand_over();
+        let backed_up = bytes > cx.memory.receive.share_after_hand_over();
         if std::mem::replace(&mut self.common.letters_backed_up, backed_up) && !backed_up {
             self.each(|source, common| source.top_up(cx, common));
         }
@@ -594,7 +590,7 @@ impl Common {
     #[inline]
     fn announce(&mut self, cx: &mut Cx<'_>) {
         if std::mem::take(&mut self.armed) {
-            cx.events.push_back(Event::Readable(self.id));
+            cx.io.event(Event::Readable(self.id));
         }
     }
 
@@ -606,7 +602,7 @@ impl Common {
     }
 
     fn state_changed(&self, cx: &mut Cx<'_>) {
-        cx.state_changed(Handle::Consumer(self.id));
+        cx.io.state_changed(Handle::Consumer(self.id));
     }
 }
 

@@ -12,9 +12,9 @@ use super::pattern::Pattern;
 use super::schemas::WriterSchemas;
 use super::source::Origin;
 use super::{Common, Consumer, Phase, ReaderMode};
-use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::options::{Topics, require};
+use crate::registry::Registry;
 use crate::signal::Target;
 use crate::timers::Timer;
 use crate::{ConsumerId, ConsumerOptions, Error, InitialPosition, ReaderOptions, SavedPosition, StartAt, TopicDomains};
@@ -87,7 +87,7 @@ impl Consumer {
         }
         pattern.into_iter().for_each(|pattern| discovery.search(cx, target, pattern, period, deadline));
         // Just after the deadlines of the parts, whose own errors say more.
-        cx.timers.set(&mut timer, deadline + Duration::from_nanos(1), target);
+        cx.io.timers().set(&mut timer, deadline + Duration::from_nanos(1), target);
         Ok(Self {
             phase: Phase::Opening,
             last_places: reader
@@ -114,7 +114,7 @@ impl Consumer {
             common: Common {
                 id,
                 reader,
-                name: intake.name.clone().unwrap_or_else(|| format!("{:010x}", cx.random.next() >> 24)),
+                name: intake.name.clone().unwrap_or_else(|| format!("{:010x}", cx.io.random().next() >> 24)),
                 fetch_schemas: intake.fetch_schemas || options.dead_letter.is_some(),
                 paused: intake.start_paused,
                 unstarted: 0,
@@ -159,7 +159,7 @@ fn settings(cx: &mut Cx<'_>, kind: Kind) -> Result<(ConsumerOptions, StartAt, Op
     let ReaderOptions { mut consumer, start, stop_at_end, track_work } = reader;
     if consumer.subscription.is_empty() {
         // The seed may be fixed, and two processes must still not pick one name.
-        consumer.subscription = format!("reader-{:016x}", cx.random.next() ^ cx.calendar());
+        consumer.subscription = format!("reader-{:016x}", cx.io.random().next() ^ cx.io.calendar());
     }
     Ok((consumer, start, Some(ReaderMode { track_work, stop_at_end })))
 }

@@ -140,8 +140,9 @@ impl Consumer {
         sources: &[SourceId],
         mut start: impl FnMut(&mut Cx<'_>, &mut Common, OperationId, (SourceId, &mut Source)) -> usize,
     ) -> OperationId {
-        let (operation, deadline, mut timer, mut left) = (cx.operation(), cx.operation_deadline(), Timer::default(), 1);
-        cx.timers.set(&mut timer, deadline, self.target());
+        let (operation, deadline, mut timer, mut left) =
+            (cx.io.operation(), cx.operation_deadline(), Timer::default(), 1);
+        cx.io.timers().set(&mut timer, deadline, self.target());
         for id in sources {
             left += self.sources.get_mut(id).map_or(0, |source| start(cx, &mut self.common, operation, (*id, source)));
         }
@@ -194,7 +195,7 @@ impl Consumer {
     }
 
     fn gathered(&mut self, cx: &mut Cx<'_>, operation: OperationId, mut gather: Gather) {
-        cx.timers.cancel(&mut gather.timer);
+        cx.io.timers().cancel(&mut gather.timer);
         gather.parts.retain(|(source, _)| self.sources.contains_key(source));
         gather.parts.sort_by_key(|(source, _)| *source);
         let last_ids = || {
@@ -225,7 +226,7 @@ impl Consumer {
                     .collect(),
             )),
         };
-        cx.done(operation, output);
+        cx.io.done(operation, output);
     }
 
     pub(super) fn check_persistent(&self, what: &str) -> Result<(), Error> {

@@ -6,8 +6,8 @@
 
 use std::sync::{Arc, Weak};
 
-use super::message::{Entry, Message};
-use crate::budget::{Charge, ReceiveBudget};
+use crate::entry::{Entry, Message};
+use crate::memory::{Charge, ReceiveBudget};
 
 #[derive(Default)]
 pub(super) struct Original {

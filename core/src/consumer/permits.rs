@@ -1,6 +1,6 @@
 //! One source's ledger of permits, and its share of the receive budget.
 
-use crate::budget::ReceiveBudget;
+use crate::memory::ReceiveBudget;
 
 /// Grants are worked out from the balance and the queue, never counted up, so no permit can leak.
 pub(super) struct Permits {

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use geminga_proto::{ServiceUrl, TopicName};
 
 use crate::context::Cx;
+use crate::entry::WriterSchema;
 use crate::net::Question;
 use crate::query::{Progress, Query};
 use crate::signal::{Reply, Signal, Target};
-use crate::{Error, SchemaInfo};
 
 /// One fetch runs at a time, however many messages wait for it.
 #[derive(Default)]
@@ -24,24 +24,6 @@ struct Known {
     topic: TopicName,
     version: Bytes,
     writer: Arc<WriterSchema>,
-}
-
-/// What the messages of one version share.
-pub(crate) struct WriterSchema {
-    /// `None` if the broker has no such version.
-    pub(crate) fetched: Result<Option<SchemaInfo>, Error>,
-    #[cfg(feature = "schema")]
-    pub(crate) readings: crate::schema::Readings,
-}
-
-impl WriterSchema {
-    pub(super) fn of(fetched: Result<Option<SchemaInfo>, Error>) -> Self {
-        Self {
-            fetched,
-            #[cfg(feature = "schema")]
-            readings: crate::schema::Readings::default(),
-        }
-    }
 }
 
 impl WriterSchemas {
@@ -84,7 +66,7 @@ impl WriterSchemas {
         let (topic, version, _) = self.fetch.take()?;
         if let Err(error) = &answer {
             let (topic, error) = (topic.clone(), error.clone());
-            cx.log(move || tracing::warn!(%topic, %error, "could not fetch a schema"));
+            cx.io.log(move || tracing::warn!(%topic, %error, "could not fetch a schema"));
         }
         let writer =
             WriterSchema::of(answer.map(|reply| if let Reply::Schema(schema) = reply { schema } else { None }));

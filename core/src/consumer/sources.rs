@@ -178,7 +178,7 @@ impl Consumer {
         {
             return;
         }
-        cx.timers.cancel(&mut self.timer);
+        cx.io.timers().cancel(&mut self.timer);
         match self.common.reader {
             Some(_) if self.table.is_some() => drop(self.aim_at(cx, Goal::Open)),
             Some(reader) if reader.stop_at_end => drop(self.aim_at(cx, Goal::End)),
@@ -198,8 +198,7 @@ impl Consumer {
         start: Start,
         cluster: Option<ServiceUrl>,
     ) {
-        cx.last_source = cx.last_source.checked_add(1).unwrap_or(1);
-        let id = SourceId(cx.last_source);
+        let id = cx.io.source_id();
         let mut source = Box::new(Source::new(cx, &self.common, id, topic.clone(), origin, start));
         source.attachment.move_to(cluster);
         source

@@ -67,7 +67,7 @@ impl Cx<'_> {
         request: impl FnOnce(CallId) -> Request,
     ) -> CallId {
         let id = self.new_call(target, deadline, what);
-        self.requests.push_back(request(id));
+        self.io.request(request(id));
         id
     }
 
@@ -78,8 +78,8 @@ impl Cx<'_> {
     }
 
     pub(super) fn new_call(&mut self, target: Target, deadline: Time, name: &'static str) -> CallId {
-        let (id, mut timer) = (CallId(self.serial()), Timer::default());
-        self.timers.set(&mut timer, deadline, Target::Call(id));
+        let (id, mut timer) = (CallId(self.io.serial()), Timer::default());
+        self.io.timers().set(&mut timer, deadline, Target::Call(id));
         self.net.calls.insert(id, Call { target, link: None, name, inquiry: None, held: None, needs: None, timer });
         id
     }
@@ -138,7 +138,7 @@ impl Cx<'_> {
                 Some(link) => result.map_err(|error| self.blame(link, error)),
                 None => result,
             };
-            self.signal(call.target, Signal::Reply(id, result));
+            self.io.signal(call.target, Signal::Reply(id, result));
         }
     }
 
@@ -151,7 +151,7 @@ impl Cx<'_> {
 
     fn take_call(&mut self, id: CallId) -> Option<Call> {
         let mut call = self.net.calls.remove(&id)?;
-        self.timers.cancel(&mut call.timer);
+        self.io.timers().cancel(&mut call.timer);
         call.link.inspect(|&link| self.release(link));
         Some(call)
     }
@@ -194,8 +194,7 @@ impl Cx<'_> {
     /// Takes a frame that answers a call. An answer to an unknown call is normal after a timeout, and is dropped.
     pub(super) fn answered(&mut self, link: LinkId, head: Answer, command: Command) -> Result<(), Error> {
         let id = CallId(head.request);
-        let shared = &mut **self;
-        let Some(call) = shared.net.calls.get_mut(&id).filter(|call| call.link == Some(link)) else { return Ok(()) };
+        let Some(call) = self.net.calls.get_mut(&id).filter(|call| call.link == Some(link)) else { return Ok(()) };
         // The proxy refuses a PARTITIONED_METADATA with a LOOKUP_RESPONSE.
         let refuses_question = head.refusal.is_some() && call.inquiry.is_some();
         if !refuses_question && !head.answers.is_empty() && !head.answers.contains(&call.name) {
@@ -213,9 +212,9 @@ impl Cx<'_> {
             }
             (Some(refusal), _) => self.finish(id, Err(refusal)),
             (None, Command::ProducerSuccess(reply)) if !reply.producer_ready() => {
-                shared.timers.cancel(&mut call.timer);
+                self.io.timers().cancel(&mut call.timer);
                 let target = call.target;
-                self.signal(target, Signal::Reply(id, Ok(Reply::Queued)));
+                self.io.signal(target, Signal::Reply(id, Ok(Reply::Queued)));
             }
             (None, command) => self.finish(id, Ok(Reply::Command(Box::new(command)))),
         }

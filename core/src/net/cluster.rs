@@ -4,7 +4,7 @@ use geminga_proto::ServiceUrl;
 
 use super::redial::Setback;
 use super::{Lane, Route};
-use crate::context::{Cx, Shared};
+use crate::context::Cx;
 use crate::options::require;
 use crate::random::Random;
 use crate::signal::{Signal, Target};
@@ -73,7 +73,7 @@ impl Cluster {
 impl Cx<'_> {
     /// A question on this link has no answer. The next goes to another host, and perhaps over a new connection.
     pub(super) fn ask_elsewhere(&mut self, id: LinkId, setback: Setback) {
-        let now = self.now();
+        let now = self.io.now();
         let net = &mut self.net;
         let Some(link) = net.links.get(&id) else { return };
         net.cluster.pass_over(&link.route);
@@ -94,8 +94,8 @@ impl Cx<'_> {
     }
 
     pub(super) fn service_failed(&mut self, route: &Route, was_ready: bool) {
-        let now = self.now();
-        let Shared { net, options, .. } = &mut **self;
+        let now = self.io.now();
+        let Cx { net, options, .. } = self;
         net.cluster.pass_over(route);
         let Some(failover) = &options.failover else { return };
         if was_ready || !net.cluster.is_entrance(route) {
@@ -124,7 +124,7 @@ impl Cx<'_> {
     }
 
     pub(crate) fn stop_probing(&mut self) {
-        let Shared { net, timers, .. } = &mut **self;
+        let (net, timers) = (&mut *self.net, self.io.timers());
         timers.cancel(&mut net.cluster.timer);
         net.cluster.probe.take().inspect(|&probe| self.release(probe));
     }
@@ -135,9 +135,9 @@ impl Cx<'_> {
         (cluster.on_secondary, cluster.unreachable_since) = (!cluster.on_secondary, None);
         let error = Error::new(ErrorKind::Connection, format_args!("switching to the cluster at {}", cluster.active()));
         let logged = error.clone();
-        self.log(move || tracing::warn!("{logged}"));
+        self.io.log(move || tracing::warn!("{logged}"));
         self.remove_all_links(&error);
-        self.signal(Target::Cluster, Signal::ClusterChanged);
+        self.io.signal(Target::Cluster, Signal::ClusterChanged);
         if self.net.cluster.on_secondary {
             self.probe_primary();
         }
@@ -147,10 +147,10 @@ impl Cx<'_> {
     fn probe_primary(&mut self) {
         let Some(period) = self.options.failover.as_ref().and_then(|failover| failover.back_after) else { return };
         self.stop_probing();
-        let (turn, at) = (self.random.next() as usize, self.now() + period);
+        let (turn, at) = (self.io.random().next() as usize, self.io.now() + period);
         let probe = self.pooled(host(&self.net.cluster.primary, turn), Lane::Traffic(0));
         self.acquire(probe);
-        let Shared { net, timers, .. } = &mut **self;
+        let (net, timers) = (&mut *self.net, self.io.timers());
         net.cluster.probe = Some(probe);
         timers.set(&mut net.cluster.timer, at, Target::Cluster);
     }

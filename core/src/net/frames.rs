@@ -21,7 +21,7 @@ impl Cx<'_> {
 
     /// Takes any command but a receipt or a message. An error ends the link.
     pub(crate) fn command_came(&mut self, id: LinkId, command: Command) -> Result<(), Error> {
-        let now = self.now();
+        let now = self.io.now();
         let Some(link) = self.net.links.get_mut(&id) else { return Ok(()) };
         let (phase, route) = (link.phase, link.route.clone());
         match command {
@@ -81,6 +81,6 @@ impl Cx<'_> {
 
     /// Traffic for an unknown id is normal after a close, and is dropped.
     fn signal_bound(&mut self, link: LinkId, wire: u64, signal: impl FnOnce(WireId) -> Signal) -> Option<Target> {
-        self.net.bound(link, wire).inspect(|&target| self.signal(target, signal(WireId(wire))))
+        self.net.bound(link, wire).inspect(|&target| self.io.signal(target, signal(WireId(wire))))
     }
 }

@@ -6,7 +6,7 @@ use geminga_proto::internal::pb;
 
 use super::link::Phase;
 use super::peer::Peer;
-use crate::context::{Cx, Shared};
+use crate::context::Cx;
 use crate::options::CredentialSource;
 use crate::signal::Target;
 use crate::{AuthStep, Credentials, CredentialsRequest, Error, LinkId, Request};
@@ -51,17 +51,16 @@ impl Cx<'_> {
     }
 
     pub(super) fn accepted(&mut self, id: LinkId, reply: &pb::CommandConnected) {
-        let now = self.now();
-        let shared: &mut Shared = self;
-        let Some(link) = shared.net.links.get_mut(&id) else { return };
+        let now = self.io.now();
+        let Some(link) = self.net.links.get_mut(&id) else { return };
         link.peer = Peer::announced_in(reply);
         link.keep_alive.frame_came();
         link.phase = Phase::Ready;
-        shared.timers.set(&mut link.timer, now + shared.options.keep_alive, Target::Link(id));
+        self.io.timers().set(&mut link.timer, now + self.options.keep_alive, Target::Link(id));
         let route = link.route.clone();
         let address = route.dial.clone();
-        shared.log(move || tracing::debug!(link = id.0, %address, "connected"));
-        shared.request_write(id);
+        self.io.log(move || tracing::debug!(link = id.0, %address, "connected"));
+        self.request_write(id);
         self.send_held_calls(id);
         self.service_reached(&route);
     }
@@ -75,7 +74,7 @@ impl Cx<'_> {
             Err(error) if link.route.http => self.fail_link(id, error),
             // The broker serves the link until its next check, so an outage that ends before then costs nothing.
             Err(error) if link.phase == Phase::Ready && step == AuthStep::Refresh && error.is_retryable() => {
-                self.log(move || tracing::warn!(%error, "could not refresh the credentials"));
+                self.io.log(move || tracing::warn!(%error, "could not refresh the credentials"));
                 self.refresh_later(id);
             }
             Err(error) => self.fail_link(id, error),
@@ -86,7 +85,7 @@ impl Cx<'_> {
         let Some(link) = self.net.links.get_mut(&id) else { return };
         link.handshake.rounds = link.handshake.rounds.saturating_add(1).min(MAX_ROUNDS);
         let failures = u32::from(link.handshake.rounds - 1);
-        let at = self.now() + self.options.backoff.delay(failures);
+        let at = self.io.now() + self.options.backoff.delay(failures);
         self.pause(Target::Link(id), id, at);
     }
 
@@ -101,23 +100,22 @@ impl Cx<'_> {
         match self.options.credentials.clone() {
             CredentialSource::Fixed(credentials) => self.authenticate(id, &credentials),
             CredentialSource::Requested => {
-                let serial = self.serial();
+                let serial = self.io.serial();
                 let Some(link) = self.net.links.get_mut(&id) else { return };
                 link.handshake.asked = Some((serial, step.clone()));
                 let request = CredentialsRequest { link: id, address: link.route.dial.clone(), serial, step };
-                self.requests.push_back(Request::Credentials(request));
+                self.io.request(Request::Credentials(request));
             }
         }
     }
 
     fn authenticate(&mut self, id: LinkId, credentials: &Credentials) {
-        let shared: &mut Shared = self;
-        let Some(link) = shared.net.links.get_mut(&id) else { return };
+        let Some(link) = self.net.links.get_mut(&id) else { return };
         #[cfg(feature = "http-lookup")]
         if link.route.http {
             return self.http_authenticate(id, Some(credentials));
         }
-        let client_version = match &shared.options.description {
+        let client_version = match &self.options.description {
             Some(description) => format!("{CLIENT_VERSION}-{description}"),
             None => CLIENT_VERSION.to_owned(),
         };
@@ -146,7 +144,7 @@ impl Cx<'_> {
             })
         };
         command.write_frame(&mut link.urgent);
-        shared.request_write(id);
+        self.request_write(id);
     }
 }
 

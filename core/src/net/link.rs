@@ -9,7 +9,7 @@ use super::handshake::Handshake;
 use super::keep_alive::{KeepAlive, PingNumber};
 use super::peer::Peer;
 use super::{Lane, Route, Transmit};
-use crate::context::{Cx, Shared};
+use crate::context::Cx;
 use crate::ids::WireId;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
@@ -63,7 +63,7 @@ impl Cx<'_> {
         if let Some(&link) = self.net.pool.get(&key) {
             return link;
         }
-        let (id, now, route) = (LinkId(self.serial()), self.now(), key.0.clone());
+        let (id, now, route) = (LinkId(self.io.serial()), self.io.now(), key.0.clone());
         let dial = Dial {
             link: id,
             address: route.dial.clone(),
@@ -73,7 +73,7 @@ impl Cx<'_> {
             http: route.http,
         };
         let (mut timer, deadline) = (Timer::default(), now + self.options.connect_timeout);
-        self.timers.set(&mut timer, deadline, Target::Link(id));
+        self.io.timers().set(&mut timer, deadline, Target::Link(id));
         let link = Link {
             route,
             lane,
@@ -95,14 +95,13 @@ impl Cx<'_> {
         };
         self.net.links.insert(id, link);
         self.net.pool.insert(key, id);
-        self.requests.push_back(Request::Dial(dial));
+        self.io.request(Request::Dial(dial));
         id
     }
 
     pub(crate) fn link_alarm(&mut self, id: LinkId, alarm: Alarm) {
-        let now = self.now();
-        let shared: &mut Shared = self;
-        let Some(link) = shared.net.links.get_mut(&id) else { return };
+        let now = self.io.now();
+        let Some(link) = self.net.links.get_mut(&id) else { return };
         if !link.timer.rang(alarm) {
             return;
         }
@@ -116,16 +115,16 @@ impl Cx<'_> {
             #[cfg(feature = "http-lookup")]
             Phase::Ready if link.route.http => return self.http_tick(id),
             Phase::Ready => {
-                let Some(next_tick) = link.keep_alive.tick(now, shared.options.keep_alive) else {
+                let Some(next_tick) = link.keep_alive.tick(now, self.options.keep_alive) else {
                     return self.fail_link(id, Error::timeout("waiting for an answer to a keep-alive ping"));
                 };
-                let idle = shared.options.idle_timeout.is_some_and(|limit| now.since(link.last_used) >= limit);
+                let idle = self.options.idle_timeout.is_some_and(|limit| now.since(link.last_used) >= limit);
                 if idle && link.users == 0 {
                     return self.remove_link(id, &Error::new(ErrorKind::Connection, "the connection was idle"));
                 }
-                shared.timers.set(&mut link.timer, next_tick, Target::Link(id));
+                self.io.timers().set(&mut link.timer, next_tick, Target::Link(id));
                 link.keep_alive.ping();
-                return shared.request_write(id);
+                return self.request_write(id);
             }
         };
         self.fail_link(id, Error::timeout(waited_for));
@@ -137,7 +136,7 @@ impl Cx<'_> {
         let (route, was_ready) = (link.route.clone(), link.phase == Phase::Ready);
         let error = error.at(&route.dial);
         let logged = error.clone();
-        self.log(move || tracing::debug!(link = id.0, error = %logged, "connection ended"));
+        self.io.log(move || tracing::debug!(link = id.0, error = %logged, "connection ended"));
         self.remove_link(id, &error);
         self.service_failed(&route, was_ready);
     }
@@ -151,20 +150,20 @@ impl Cx<'_> {
     /// Forgets a link, and fails all that depends on it.
     pub(super) fn remove_link(&mut self, id: LinkId, error: &Error) {
         let Some(mut link) = self.net.links.remove(&id) else { return };
-        self.timers.cancel(&mut link.timer);
+        self.io.timers().cancel(&mut link.timer);
         self.net.pool.remove(&(link.route, link.lane));
-        self.requests.push_back(Request::Close(id));
+        self.io.request(Request::Close(id));
         let mut lost: Vec<_> = self.net.bindings.extract_if(|_, (own, _)| *own == id).collect();
         lost.sort_unstable_by_key(|(wire, _)| *wire);
         for (wire, (_, target)) in lost {
-            self.signal(target, Signal::Detached { wire, error: error.clone(), next: None });
+            self.io.signal(target, Signal::Detached { wire, error: error.clone(), next: None });
         }
         self.fail_calls_on(id, error);
     }
 
     /// Takes a new id whose frames go to `target`.
     pub(crate) fn bind(&mut self, link: LinkId, target: Target) -> WireId {
-        let wire = WireId(self.serial());
+        let wire = WireId(self.io.serial());
         self.net.bindings.insert(wire, (link, target));
         self.acquire(link);
         wire
@@ -183,14 +182,13 @@ impl Cx<'_> {
     }
 
     pub(super) fn release(&mut self, id: LinkId) {
-        let now = self.now();
-        let shared: &mut Shared = self;
-        let Some(link) = shared.net.links.get_mut(&id) else { return };
+        let now = self.io.now();
+        let Some(link) = self.net.links.get_mut(&id) else { return };
         link.users -= 1;
         link.last_used = now;
         if link.lane == Lane::Retired && link.users == 0 {
             // The caller may still name the link in an error, so its next tick closes it.
-            shared.timers.set(&mut link.timer, now, Target::Link(id));
+            self.io.timers().set(&mut link.timer, now, Target::Link(id));
         }
     }
 
@@ -203,14 +201,14 @@ impl Cx<'_> {
     }
 }
 
-impl Shared {
+impl Cx<'_> {
     /// Queues frames that need no reply. They are dropped if the link is gone: its users hear of that by a signal.
     #[inline]
     pub(crate) fn write(&mut self, id: LinkId, frames: impl FnOnce(&mut Vec<u8>)) {
         let Some(link) = self.net.links.get_mut(&id) else { return };
         frames(&mut link.control);
         if link.phase == Phase::Ready && !mem::replace(&mut link.write_requested, true) {
-            self.requests.push_back(Request::Write(id));
+            self.io.request(Request::Write(id));
         }
     }
 
@@ -224,7 +222,7 @@ impl Shared {
 
     pub(super) fn request_write(&mut self, id: LinkId) {
         if self.net.links.get_mut(&id).is_some_and(|link| !mem::replace(&mut link.write_requested, true)) {
-            self.requests.push_back(Request::Write(id));
+            self.io.request(Request::Write(id));
         }
     }
 
@@ -274,7 +272,9 @@ impl Shared {
     pub(crate) fn written(&mut self, id: LinkId) {
         let Some(link) = self.net.links.get_mut(&id) else { return };
         link.unwritten = false;
-        self.signals.extend(link.await_written.drain(..).map(|target| (target, Signal::Written)));
+        for target in link.await_written.drain(..) {
+            self.io.signal(target, Signal::Written);
+        }
     }
 
     /// What the broker said of itself, once the link is ready.

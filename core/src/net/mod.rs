@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::calls::Call;
 use self::cluster::Cluster;
-pub(crate) use self::inbound::{Arrival, Incoming, Shape, Stored, check_batch};
+pub(crate) use self::inbound::Incoming;
 pub use self::inbound::{Inbound, Input};
 pub(crate) use self::keep_alive::PingNumber;
 use self::link::Link;

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::body::Body;
-use super::envelope::Envelope;
 use super::pending::Pending;
+use crate::entry::Envelope;
 use crate::time::Time;
 use crate::{BatchId, KeyBatching};
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::internal::batch::{Member, first_member, member_len, next_member, write_member};
 
-use super::envelope::Envelope;
 use crate::Outgoing;
-use crate::context::Shared;
+use crate::context::Cx;
+use crate::entry::{Envelope, SHARE_FROM};
 
 /// Batch members, even if there is only one. A lone member leaves as a plain message, unless it keeps its wrapper.
 #[derive(Clone, Debug, Default)]
@@ -80,10 +80,10 @@ impl Body {
 
     /// Lets go of a body whose messages are stored.
     #[inline(always)]
-    pub(super) fn release(self, shared: &mut Shared) {
-        shared.spares.keep(self.members);
-        if let Some(deferred) = &mut shared.deferred {
-            deferred.payloads.extend(self.shared);
+    pub(super) fn release(self, cx: &mut Cx<'_>) {
+        cx.memory.spares.keep(self.members);
+        if let Some(payload) = self.shared {
+            cx.io.drop_payload(payload);
         }
     }
 
@@ -117,9 +117,6 @@ impl Body {
         })
     }
 }
-
-/// From this size on, a payload that travels alone is shared rather than copied.
-pub(super) const SHARE_FROM: usize = 2048;
 
 #[cfg(test)]
 mod tests {

@@ -2,10 +2,7 @@
 
 mod batcher;
 mod body;
-mod envelope;
 mod flush;
-mod outgoing;
-mod pack;
 mod partition;
 mod pending;
 mod receipt;
@@ -13,7 +10,6 @@ mod router;
 mod sealing;
 mod set;
 mod slab;
-mod spares;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,18 +19,15 @@ use geminga_proto::internal::direct::ReceiptHead;
 use geminga_proto::{Compression, ErrorCode, TopicName};
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::envelope::{Encoding, Label, Verbatim};
 use self::flush::Flushes;
-pub use self::outgoing::Outgoing;
-pub(crate) use self::pack::{MAX_CHUNKS, Pack, Packed};
 use self::partition::Partition;
 pub use self::receipt::{Fate, NotAccepted, SendError, Sent, Settled, Ticket};
 pub use self::router::{KeyHash, Router, Routing};
 use self::sealing::Sealing;
 pub(crate) use self::set::ProducerSet;
-pub(crate) use self::spares::Spares;
 use crate::attachment::Change;
 use crate::context::Cx;
+use crate::entry::Outgoing;
 use crate::event::Opened;
 use crate::losses::{Ledger, Loss, Report};
 use crate::partition_count::{Counted, PartitionCount};
@@ -247,7 +240,7 @@ impl Producer {
             self.common.opened(cx, Err(Error::closed("producer")));
         }
         let (deadline, mut timer) = (cx.operation_deadline(), Timer::default());
-        cx.timers.set(&mut timer, deadline, Target::Producer(self.common.id));
+        cx.io.timers().set(&mut timer, deadline, Target::Producer(self.common.id));
         self.phase = Phase::Closing(Box::new(Closing {
             operations: operation.into_iter().collect(),
             deadline,
@@ -256,8 +249,8 @@ impl Producer {
         }));
         self.common.undelivered = Some(Report::default());
         self.count.stop(cx);
-        cx.start_leaving(self.count.topic());
-        cx.room_made = true;
+        cx.departures.close_started(self.count.topic());
+        cx.sending.room_made = true;
         self.common.state_changed(cx);
         self.seal_all(cx);
         self.check_closing(cx);
@@ -459,10 +452,10 @@ impl Producer {
         if std::mem::replace(&mut self.common.blocked, true) {
             return;
         }
-        cx.blocked.push(self.common.id);
+        cx.sending.blocked.push(self.common.id);
         let own = |target: &mut Target| matches!(target, Target::Partition(id, _) if *id == self.common.id);
-        let batching: Vec<_> = cx.batching.extract_if(.., |target| by_budget || own(target)).collect();
-        batching.into_iter().for_each(|target| cx.signal(target, Signal::Seal));
+        let batching: Vec<_> = cx.sending.batching.extract_if(.., |target| by_budget || own(target)).collect();
+        batching.into_iter().for_each(|target| cx.io.signal(target, Signal::Seal));
     }
 
     fn grow(&mut self, cx: &mut Cx<'_>, count: u32) {
@@ -470,7 +463,7 @@ impl Producer {
         self.partitioned = count > 0;
         self.partitions.resize_with(count.max(1) as usize, || None);
         if opening {
-            self.turn = cx.random.below(count);
+            self.turn = cx.io.random().below(count);
         }
         let wanted = match self.common.options.routing {
             Routing::Partition(index) if index >= count && opening => {
@@ -502,7 +495,7 @@ impl Producer {
 
     pub(crate) fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
         let (topic, logged) = (self.topic().clone(), error.clone());
-        cx.log(move || tracing::warn!(%topic, error = %logged, "producer failed"));
+        cx.io.log(move || tracing::warn!(%topic, error = %logged, "producer failed"));
         // The outcome goes ahead of the room event, or a sender would find the producer gone without knowing why.
         if self.is_opening() {
             self.common.opened(cx, Err(error.clone()));
@@ -525,12 +518,12 @@ impl Producer {
             partition.stop(cx, common, error);
         });
         self.common.sealing.iter_mut().for_each(|sealing| sealing.stop(cx));
-        cx.batching.retain(|target| !matches!(target, Target::Partition(id, _) if *id == self.common.id));
+        cx.sending.batching.retain(|target| !matches!(target, Target::Partition(id, _) if *id == self.common.id));
         if std::mem::take(&mut self.common.blocked) {
-            cx.blocked.retain(|id| *id != self.common.id);
+            cx.sending.blocked.retain(|id| *id != self.common.id);
             self.announce_room(cx);
         }
-        cx.room_made = true;
+        cx.sending.room_made = true;
     }
 
     fn give_up_closing(&mut self, cx: &mut Cx<'_>) {
@@ -559,24 +552,24 @@ impl Producer {
         if *left > 0 {
             return;
         }
-        cx.timers.cancel(&mut closing.timer);
+        cx.io.timers().cancel(&mut closing.timer);
         let mut report = self.common.losses.unseen();
         report.merge(self.common.undelivered.take().unwrap_or_default());
         for &operation in &closing.operations {
-            cx.done_reporting(operation, report.clone());
+            cx.io.done_reporting(operation, report.clone());
         }
         // The owner of a producer, such as a consumer with dead letters, reads every result and answers for it.
         if self.common.owner.is_none() {
             // There may be nobody to read the close, as when the handle was dropped.
             if let Some(error) = report.error() {
                 let topic = self.topic().clone();
-                cx.log(move || tracing::warn!(%topic, %error, "a producer has closed with messages undelivered"));
+                cx.io.log(move || tracing::warn!(%topic, %error, "a producer has closed with messages undelivered"));
             }
-            cx.losses.absorb(self.take_losses());
+            cx.sending.losses.absorb(self.take_losses());
         }
         self.stop(cx, &Error::closed("producer"));
         self.phase = Phase::Gone;
-        cx.finish_leaving(self.count.topic());
+        cx.departures.close_ended(self.count.topic());
         self.common.state_changed(cx);
     }
 }
@@ -585,19 +578,19 @@ impl Common {
     #[inline(always)]
     fn emit(&self, cx: &mut Cx<'_>, event: Event) {
         match self.owner {
-            Some(owner) => cx.signal(owner, Signal::Owned(event)),
-            None => cx.events.push_back(event),
+            Some(owner) => cx.io.signal(owner, Signal::Owned(event)),
+            None => cx.io.event(event),
         }
     }
 
     fn opened(&self, cx: &mut Cx<'_>, result: Result<(), Error>) {
         self.emit(cx, Event::Opened(Opened { handle: Handle::Producer(self.id), result }));
-        cx.room_made = true;
+        cx.sending.room_made = true;
     }
 
     fn state_changed(&self, cx: &mut Cx<'_>) {
         if self.owner.is_none() {
-            cx.state_changed(Handle::Producer(self.id));
+            cx.io.state_changed(Handle::Producer(self.id));
         }
     }
 
@@ -612,7 +605,7 @@ impl Common {
 
     fn end_flush_part(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
         if let Some(report) = self.flushes.end_part(operation) {
-            cx.done_reporting(operation, report);
+            cx.io.done_reporting(operation, report);
         }
     }
 

@@ -7,7 +7,7 @@ use geminga_proto::internal::direct::Position;
 
 use super::batcher::Terms;
 use super::body::Body;
-use super::pack::Packed;
+use crate::entry::Packed;
 use crate::ids::CallId;
 use crate::shrink::Peak;
 use crate::time::Time;

@@ -37,7 +37,7 @@ impl Sealing {
     /// The key for one more entry. An expired key is not used, as a recipient may have been taken off since.
     pub(super) fn take(&mut self, cx: &mut Cx<'_>) -> Option<(Arc<SealingKey>, u64)> {
         // A key that came late is still good for the entries that waited for it.
-        if self.uses > 0 && cx.now() >= self.expires {
+        if self.uses > 0 && cx.io.now() >= self.expires {
             self.key = None;
         }
         if self.key.is_none() && self.call.is_none() && !self.retry.is_waiting() {
@@ -56,7 +56,7 @@ impl Sealing {
                 Ok(match reply {
                     Ok(Reply::SealingKey(key)) if !key.wrapped.is_empty() => {
                         (self.key, self.uses) = (Some(Arc::new(key)), 0);
-                        self.expires = cx.now() + self.settings.rotate_after;
+                        self.expires = cx.io.now() + self.settings.rotate_after;
                         self.retry.succeeded(cx);
                         Ok(())
                     }

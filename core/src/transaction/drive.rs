@@ -54,7 +54,7 @@ impl Transaction {
             Phase::Beginning if commit => return Err(Error::call("the transaction has not begun yet")),
             Phase::Beginning => {
                 self.give_up(cx, Error::closed("transaction"));
-                operation.inspect(|&operation| cx.done(operation, Ok(Output::Nothing)));
+                operation.inspect(|&operation| cx.io.done(operation, Ok(Output::Nothing)));
             }
             Phase::Ending(ending) if ending.commit == commit => ending.operations.extend(operation),
             Phase::Ending(_) | Phase::Ended => return Err(Error::closed("transaction")),
@@ -71,7 +71,7 @@ impl Transaction {
                 }
                 self.set_deadline(cx);
                 self.wake_participants(cx);
-                cx.signal(self.target(), Signal::Wake);
+                cx.io.signal(self.target(), Signal::Wake);
             }
         }
         Ok(())
@@ -96,10 +96,7 @@ impl Transaction {
     pub(crate) fn give_up(&mut self, cx: &mut Cx<'_>, error: Error) {
         match &self.phase {
             Phase::Beginning => {
-                cx.events.push_back(Event::Opened(Opened {
-                    handle: Handle::Transaction(self.id),
-                    result: Err(error.clone()),
-                }));
+                cx.io.event(Event::Opened(Opened { handle: Handle::Transaction(self.id), result: Err(error.clone()) }));
                 self.finish(cx, Err(error));
             }
             Phase::Open => self.doomed(cx, error),
@@ -141,7 +138,7 @@ impl Transaction {
     fn set_deadline(&mut self, cx: &mut Cx<'_>) {
         let target = self.target();
         self.deadline = cx.operation_deadline();
-        cx.timers.set(&mut self.timer, self.deadline, target);
+        cx.io.timers().set(&mut self.timer, self.deadline, target);
     }
 
     /// Sends whatever is due, if the coordinator is attached.
@@ -153,8 +150,8 @@ impl Transaction {
             let Some((index, link)) = coordinators.pick() else { return };
             let (target, ttl) = (self.target(), Some(millis(self.timeout).max(1)));
             // Counted from the request, so that the client's deadline is never later than the coordinator's.
-            self.expires = cx.now() + self.timeout;
-            cx.timers.set(&mut self.expiry, self.expires, target);
+            self.expires = cx.io.now() + self.timeout;
+            cx.io.timers().set(&mut self.expiry, self.expires, target);
             self.coordinator = Some(index);
             let new = |request_id| pb::CommandNewTxn { request_id, txn_ttl_millis: ttl, tc_id: Some(index.into()) };
             self.call = Some(cx.call(link, target, self.deadline, new));
@@ -173,7 +170,7 @@ impl Transaction {
         if let Phase::Ending(ending) = &mut self.phase
             && self.outstanding == 0
         {
-            cx.timers.cancel(&mut self.expiry);
+            cx.io.timers().cancel(&mut self.expiry);
             if self.doom.is_none() && ending.progress == Commit::NotSent {
                 ending.progress = Commit::Sent;
             }
@@ -241,8 +238,8 @@ impl Transaction {
                 self.wire = Some(Txn { most: reply.txnid_most_bits(), least: reply.txnid_least_bits() });
                 self.phase = Phase::Open;
                 self.retry.succeeded(cx);
-                cx.timers.cancel(&mut self.timer);
-                cx.events.push_back(Event::Opened(Opened { handle: Handle::Transaction(self.id), result: Ok(()) }));
+                cx.io.timers().cancel(&mut self.timer);
+                cx.io.event(Event::Opened(Opened { handle: Handle::Transaction(self.id), result: Ok(()) }));
             }
             (Ok(_), Phase::Ending(Ending { progress: Commit::NotSent, .. })) => self.aborted(cx),
             (Ok(_), _) => self.committed(cx),
@@ -264,7 +261,7 @@ impl Transaction {
             // Its timeout or an administrator got there first.
             Some(TransactionStatus::Aborted) => {
                 let cause = Error::new(ErrorKind::TransactionAborted, "the coordinator has aborted the transaction");
-                let cause = if cx.now() >= self.expires { self.timed_out() } else { cause };
+                let cause = if cx.io.now() >= self.expires { self.timed_out() } else { cause };
                 self.finish(cx, Err(cause.because(refusal)));
             }
             // The coordinator forgets a transaction that has ended, whichever way it went.
@@ -309,7 +306,7 @@ impl Transaction {
     }
 
     fn wake_participants(&self, cx: &mut Cx<'_>) {
-        self.participants.iter().for_each(|&who| cx.signal(who, Signal::Wake));
+        self.participants.iter().for_each(|&who| cx.io.signal(who, Signal::Wake));
     }
 
     /// The abort is done. That is a failure only for a caller who wanted a commit.
@@ -324,7 +321,7 @@ impl Transaction {
             ending
                 .operations
                 .into_iter()
-                .for_each(|operation| cx.done(operation, result.clone().map(|()| Output::Nothing)));
+                .for_each(|operation| cx.io.done(operation, result.clone().map(|()| Output::Nothing)));
         }
         let asked = self
             .enlisted
@@ -332,9 +329,9 @@ impl Transaction {
             .filter_map(|state| if let Enlistment::Asked(call) = state { Some(*call) } else { None });
         asked.chain(self.call.take()).for_each(|call| cx.forget(call));
         self.retry.cancel(cx);
-        cx.timers.cancel(&mut self.timer);
-        cx.timers.cancel(&mut self.expiry);
-        self.participants.iter().for_each(|&who| cx.signal(who, Signal::TransactionEnded(self.id, committed)));
+        cx.io.timers().cancel(&mut self.timer);
+        cx.io.timers().cancel(&mut self.expiry);
+        self.participants.iter().for_each(|&who| cx.io.signal(who, Signal::TransactionEnded(self.id, committed)));
         self.wake_participants(cx);
     }
 }

@@ -11,7 +11,7 @@ use geminga_proto::internal::direct::Txn;
 
 pub(crate) use self::coordinators::Coordinators;
 use crate::backoff::Retry;
-use crate::context::Shared;
+use crate::context::Cx;
 use crate::ids::CallId;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
@@ -83,7 +83,7 @@ pub(crate) enum Gate {
     Closed(Error),
 }
 
-impl Shared {
+impl Cx<'_> {
     /// Whether the transaction takes more sends and acks.
     pub(crate) fn check_transaction(&self, id: TransactionId) -> Result<(), Error> {
         match self.transactions.get(&id) {
@@ -113,7 +113,7 @@ impl Shared {
         if !transaction.participants.contains(&who) {
             transaction.participants.push(who);
             transaction.enlisted.entry((topic.clone(), subscription.map(str::to_owned))).or_insert(Enlistment::Wanted);
-            self.signal(Target::Transaction(id), Signal::Wake);
+            self.io.signal(Target::Transaction(id), Signal::Wake);
         }
     }
 
@@ -123,10 +123,12 @@ impl Shared {
         let idle = transaction.outstanding == 0;
         if let Some(error) = failure.filter(|_| transaction.doom.is_none()) {
             transaction.doom = Some(error.clone());
-            self.signals.extend(transaction.participants.iter().map(|&who| (who, Signal::Wake)));
+            for &who in &transaction.participants {
+                self.io.signal(who, Signal::Wake);
+            }
         }
         if idle {
-            self.signal(Target::Transaction(id), Signal::Wake);
+            self.io.signal(Target::Transaction(id), Signal::Wake);
         }
     }
 
@@ -138,7 +140,9 @@ impl Shared {
             id.filter(|&id| self.check_transaction(id).is_ok()).and_then(|id| self.transactions.get_mut(&id))
         {
             transaction.doom = Some(error.clone());
-            self.signals.extend(transaction.participants.iter().map(|&who| (who, Signal::Wake)));
+            for &who in &transaction.participants {
+                self.io.signal(who, Signal::Wake);
+            }
         }
     }
 

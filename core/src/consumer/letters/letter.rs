@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use geminga_proto::internal::schema_text;
 
-use crate::producer::Label;
+use crate::entry::{CARRIED_SCHEMA, Label, RETRIES};
 use crate::time::millis;
 use crate::{Message, Outgoing, SchemaInfo};
 
@@ -74,9 +74,3 @@ impl Letter {
         copy.enveloped(|envelope| envelope.encoding.label = label)
     }
 }
-
-/// How many times a message has been through a retry topic.
-pub(in crate::consumer) const RETRIES: &str = "RECONSUMETIMES";
-
-/// The writer's schema, on a dead letter whose topic has refused to register it.
-pub(in crate::consumer) const CARRIED_SCHEMA: &str = "GEMINGA_WRITER_SCHEMA";

@@ -10,14 +10,14 @@ use std::time::Duration;
 use geminga_proto::{ErrorCode, MessageId, TopicName};
 use rustc_hash::FxHashMap;
 
-pub(super) use self::letter::{CARRIED_SCHEMA, Letter, RETRIES};
+pub(super) use self::letter::Letter;
 use self::names::Probed;
 pub(super) use self::names::{Names, Stem};
 use self::outbox::{Keeper, Outbox};
-use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::options::InitialSubscription;
 use crate::producer::Producer;
+use crate::registry::Registry;
 use crate::signal::{Signal, Target};
 use crate::{BatchId, DeadLetter, Error, Event, Handle, ProducerId, Settled};
 
@@ -57,10 +57,10 @@ impl Letters {
             _ => (self.names.dead_for(letter.message().topic())?, self.keeper()),
         };
         self.bytes += letter.message().retained();
-        cx.receive_budget.held += letter.message().retained();
+        cx.memory.receive.held += letter.message().retained();
         let new = |topic: &TopicName| Outbox::new(topic.clone(), self.target, self.policy.encryption.clone(), keeper);
         self.outboxes.entry(topic).or_insert_with_key(new).push(letter);
-        cx.signal(self.target, Signal::Wake);
+        cx.io.signal(self.target, Signal::Wake);
         Ok(())
     }
 
@@ -101,7 +101,7 @@ impl Letters {
     pub(super) fn stop(&mut self, cx: &mut Cx<'_>) {
         self.names.stop(cx);
         self.in_flight.clear();
-        cx.receive_budget.held -= std::mem::take(&mut self.bytes);
+        cx.memory.receive.held -= std::mem::take(&mut self.bytes);
         for outbox in std::mem::take(&mut self.outboxes).into_values() {
             outbox.stop(cx);
         }
@@ -161,7 +161,7 @@ impl Letters {
             }
         };
         self.bytes -= letter.message().retained();
-        cx.receive_budget.held -= letter.message().retained();
+        cx.memory.receive.held -= letter.message().retained();
         Some(posted)
     }
 }

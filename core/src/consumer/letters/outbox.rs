@@ -6,11 +6,11 @@ use geminga_proto::{ErrorCode, TopicName};
 
 use super::letter::Letter;
 use crate::backoff::Retry;
-use crate::client::registry::Registry;
 use crate::context::Cx;
 use crate::net::Question;
 use crate::producer::Producer;
 use crate::query::{Progress, Query};
+use crate::registry::Registry;
 use crate::signal::{Reply, Signal, Target};
 use crate::timers::Alarm;
 use crate::{
@@ -106,7 +106,7 @@ impl Outbox {
             (Some(ErrorCode::NotAllowedError | ErrorCode::AuthorizationError), Keeper::IfAllowed(_)) => {
                 let topic = self.topic.clone();
                 let text = "trying without an initial subscription, so the topic may not keep the dead letters";
-                cx.log(move || tracing::warn!(%topic, %error, "{text}"));
+                cx.io.log(move || tracing::warn!(%topic, %error, "{text}"));
                 self.stage = Stage::ToOpen(Terms { keeper: Keeper::None, ..terms });
             }
             _ => return Err(error),
@@ -158,7 +158,7 @@ impl Outbox {
         let is_first = self.retry.last_error().is_none();
         if !self.retry.is_waiting() {
             let logged = error.clone();
-            cx.log(move || tracing::warn!("{logged}"));
+            cx.io.log(move || tracing::warn!("{logged}"));
             let _ = self.retry.wait(cx, self.target, error.clone());
         }
         (error, is_first)
@@ -172,7 +172,7 @@ impl Outbox {
     fn close_producer(&mut self, cx: &mut Cx<'_>) {
         match std::mem::replace(&mut self.stage, Stage::Idle) {
             Stage::AskingForSchema(mut query) => query.stop(cx),
-            Stage::Open(id, _) => cx.signal(Target::Producer(id), Signal::Close),
+            Stage::Open(id, _) => cx.io.signal(Target::Producer(id), Signal::Close),
             Stage::Idle | Stage::ToOpen(_) => {}
         }
     }
@@ -191,7 +191,7 @@ impl Outbox {
                 Some(false) => self.close_producer(cx),
             },
             Stage::ToOpen(terms) => {
-                let id = ProducerId(cx.serial());
+                let id = ProducerId(cx.io.serial());
                 producers.insert(id, Box::new(Producer::open(cx, id, self.options(terms), Some(self.target))?));
                 self.stage = Stage::Open(id, terms.clone());
                 return Ok(producers.get_mut(&id));

@@ -10,11 +10,11 @@ use crate::consumer::Common;
 use crate::consumer::chunks::Partial;
 use crate::consumer::cursor::Mark;
 use crate::consumer::held::Member;
-use crate::consumer::message::{Entry, Form};
-use crate::consumer::unpack::Damage;
 use crate::context::Cx;
+use crate::entry::Damage;
+use crate::entry::{Arrival, Shape, Stored};
+use crate::entry::{Entry, Form};
 use crate::ids::CallId;
-use crate::net::{Arrival, Shape, Stored};
 use crate::{Error, ErrorKind};
 
 /// An entry, or a chunked message, that has come whole.
@@ -70,7 +70,7 @@ impl Source {
             size => size.unwrap_or(1),
         };
         let bytes = retained + 2 * size_of::<Queued>();
-        self.permits.charge(&mut cx.receive_budget, permits, bytes);
+        self.permits.charge(&mut cx.memory.receive, permits, bytes);
         let position = head.position;
         let stale = head.consumer_epoch.is_some_and(|epoch| epoch < self.epoch) && !common.options.kind.is_shared();
         if stale || common.draining || !matches!(self.step, Step::Live) {
@@ -118,7 +118,7 @@ impl Source {
 
     #[inline]
     fn enqueue(&mut self, cx: &mut Cx<'_>, queued: Queued) {
-        self.permits.enqueue(&mut cx.receive_budget, queued.permits, queued.bytes);
+        self.permits.enqueue(&mut cx.memory.receive, queued.permits, queued.bytes);
         self.queue.push_back(queued);
     }
 
@@ -134,7 +134,7 @@ impl Source {
         retained: usize,
         damage: Option<Damage>,
     ) {
-        let (intake, now, before) = (&common.options.intake, cx.now(), self.chunks.bytes());
+        let (intake, now, before) = (&common.options.intake, cx.io.now(), self.chunks.bytes());
         let (max_incomplete, expiry) = (intake.max_incomplete, intake.chunk_expiry);
         match self.chunks.add(position, chunk, retained, damage, intake.max_message_size, now) {
             Some(Partial { first: Some(first), damage: None, pieces, positions, sample, bytes, .. }) => {
@@ -157,16 +157,16 @@ impl Source {
                 );
             }
             Some(broken) => self.give_up(cx, common, broken),
-            None => cx.timers.set_no_later(&mut self.chunk_timer, now + expiry, self.target),
+            None => cx.io.timers().set_no_later(&mut self.chunk_timer, now + expiry, self.target),
         }
-        while let Some(evicted) = self.chunks.evict(max_incomplete, cx.receive_budget.limit()) {
+        while let Some(evicted) = self.chunks.evict(max_incomplete, cx.memory.receive.limit()) {
             self.give_up(cx, common, evicted);
         }
         self.book_chunks(cx, before);
     }
 
     pub(super) fn expire_chunks(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
-        let (now, expiry, before) = (cx.now(), common.options.intake.chunk_expiry, self.chunks.bytes());
+        let (now, expiry, before) = (cx.io.now(), common.options.intake.chunk_expiry, self.chunks.bytes());
         // Silence says nothing while the broker has no permit to send with.
         if self.permits.balance() <= 0 || self.has_queued() {
             self.chunks.excuse(now);
@@ -180,17 +180,17 @@ impl Source {
             self.give_up(cx, common, expired);
         }
         if let Some(heard) = self.chunks.longest_silence() {
-            cx.timers.set(&mut self.chunk_timer, heard + expiry, self.target);
+            cx.io.timers().set(&mut self.chunk_timer, heard + expiry, self.target);
         }
         self.book_chunks(cx, before);
         self.offer(cx, common);
     }
 
     fn book_chunks(&mut self, cx: &mut Cx<'_>, before: usize) {
-        self.permits.dequeue(&mut cx.receive_budget, 0, before);
-        self.permits.enqueue(&mut cx.receive_budget, 0, self.chunks.bytes());
+        self.permits.dequeue(&mut cx.memory.receive, 0, before);
+        self.permits.enqueue(&mut cx.memory.receive, 0, self.chunks.bytes());
         if self.chunks.longest_silence().is_none() {
-            cx.timers.cancel(&mut self.chunk_timer);
+            cx.io.timers().cancel(&mut self.chunk_timer);
         }
     }
 
@@ -240,7 +240,7 @@ impl Source {
             repaired: Default::default(),
         });
         self.reports.push_back(super::deliver::unreadable(&damage.error, entry.message(0, failures)));
-        self.permits.enqueue(&mut cx.receive_budget, 1, 0);
+        self.permits.enqueue(&mut cx.memory.receive, 1, 0);
     }
 }
 

@@ -92,7 +92,7 @@ impl Source {
         common: &mut Common,
         operation: OperationId,
     ) -> usize {
-        cx.timers.cancel(&mut self.ack_timer);
+        cx.io.timers().cancel(&mut self.ack_timer);
         let (cumulative, individual) = (self.acks.take_cumulative(), self.acks.take_individual(&mut self.held));
         self.ask_acks(cx, common, operation, cumulative, &individual, None)
     }

@@ -28,8 +28,8 @@ impl Source {
     #[inline]
     pub(in crate::consumer) fn watch_for_block(&mut self, cx: &mut Cx<'_>, common: &Common) {
         if common.options.kind.is_shared() && self.tracked && !self.block_timer.is_armed() {
-            let at = cx.now() + self.block_watch.period();
-            cx.timers.set(&mut self.block_timer, at, self.target);
+            let at = cx.io.now() + self.block_watch.period();
+            cx.io.timers().set(&mut self.block_timer, at, self.target);
         }
     }
 
@@ -65,7 +65,7 @@ impl Source {
         if was_blocked != self.block_watch.blocked_at().is_some() {
             common.state_changed(cx);
             if let Some(error) = self.block() {
-                cx.log(move || tracing::warn!("{error}"));
+                cx.io.log(move || tracing::warn!("{error}"));
             }
         }
     }
@@ -73,7 +73,7 @@ impl Source {
     /// The broker counts anew for each attachment.
     pub(super) fn forget_block(&mut self, cx: &mut Cx<'_>) {
         self.block_watch = BlockWatch::default();
-        cx.timers.cancel(&mut self.block_timer);
+        cx.io.timers().cancel(&mut self.block_timer);
         if let Some(call) = self.block_call.take() {
             cx.forget(call);
         }

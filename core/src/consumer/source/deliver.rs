@@ -14,15 +14,15 @@ use crate::consumer::Common;
 use crate::consumer::acks::{Ack, IDS_PER_FRAME};
 use crate::consumer::cursor::Mark;
 use crate::consumer::held::{Member, is_unacked};
-use crate::consumer::message::{Entry, Form};
 use crate::consumer::original::Original;
 use crate::consumer::redelivery::Attempt;
-use crate::consumer::schemas::WriterSchema;
-use crate::consumer::unpack::{Damage, Unpack};
 use crate::context::Cx;
+use crate::entry::Stored;
+use crate::entry::WriterSchema;
+use crate::entry::{Damage, Unpack};
+use crate::entry::{Entry, Form};
 use crate::ids::CallId;
 use crate::job::{Finished, Work};
-use crate::net::Stored;
 use crate::signal::{Reply, Target};
 use crate::{DecryptionFailure, Error, ErrorKind, KeyFault, Message, SubscriptionType};
 
@@ -53,7 +53,7 @@ impl Source {
         } else if self.reports.is_empty() {
             self.walk(cx, common, true).flatten()
         } else {
-            self.permits.dequeue(&mut cx.receive_budget, 1, 0);
+            self.permits.dequeue(&mut cx.memory.receive, 1, 0);
             self.reports.pop_front().map(Err)
         };
         common.wanted &= next.is_none();
@@ -111,12 +111,12 @@ impl Source {
             let (entry, problem) = if current.next < current.size {
                 let permits = current.permits.min(charged.into());
                 current.permits -= permits;
-                self.permits.dequeue(&mut cx.receive_budget, permits, 0);
+                self.permits.dequeue(&mut cx.memory.receive, permits, 0);
                 self.cursor.pass(Mark { position, index: index + 1 });
                 (due.then(|| current.entry.clone()), None)
             } else {
                 let done = self.current.take()?;
-                self.permits.dequeue(&mut cx.receive_budget, done.permits, done.bytes);
+                self.permits.dequeue(&mut cx.memory.receive, done.permits, done.bytes);
                 self.passed(cx, common, position);
                 (due.then_some(done.entry), done.problem)
             };
@@ -177,7 +177,7 @@ impl Source {
                 Treatment::Discard => {
                     let (code, error) = (damage.code, damage.error.clone());
                     let topic = self.topic().clone();
-                    cx.log(move || tracing::warn!(%topic, %error, "discarding an unreadable entry"));
+                    cx.io.log(move || tracing::warn!(%topic, %error, "discarding an unreadable entry"));
                     self.pass_over(cx, common, head, Some(code));
                     return Some(());
                 }
@@ -232,12 +232,12 @@ impl Source {
     /// How many milliseconds a delayed entry is ahead of its time.
     #[cold]
     fn early_by(&mut self, cx: &mut Cx<'_>, stored: &Stored) -> u64 {
-        let millis = stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64).saturating_sub(cx.calendar());
+        let millis = stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64).saturating_sub(cx.io.calendar());
         if millis > BROKER_TICK && !std::mem::replace(&mut self.warned_of_early, true) {
             let topic = self.topic().clone();
             let text =
                 "a delayed message came early: only Shared and Key_Shared subscriptions of persistent topics wait";
-            cx.log(move || tracing::warn!(%topic, millis, "{text}"));
+            cx.io.log(move || tracing::warn!(%topic, millis, "{text}"));
         }
         millis
     }
@@ -276,7 +276,7 @@ impl Source {
         if self.keeps_originals {
             // The earlier copy gives its share of the budget back first.
             held.original.release();
-            held.original = Original::new(entry, &cx.receive_budget);
+            held.original = Original::new(entry, &cx.memory.receive);
         }
         // A broker forgets the acks of single members when the topic is unloaded, so it is told again.
         let forgot_acks = held.has_plain_acks && ack_set.is_empty() && common.options.batch_index_acks;
@@ -304,7 +304,7 @@ impl Source {
     fn pass_over(&mut self, cx: &mut Cx<'_>, common: &mut Common, queued: Queued, damage: Option<ValidationError>) {
         let position = queued.position;
         let (permits, bytes) = queued.release(cx);
-        self.permits.dequeue(&mut cx.receive_budget, permits, bytes);
+        self.permits.dequeue(&mut cx.memory.receive, permits, bytes);
         match (damage, self.attachment.binding().filter(|_| common.reader.is_none())) {
             (Some(code), Some(binding)) => {
                 self.held.entries.remove(&position);
@@ -342,11 +342,11 @@ impl Source {
     fn prepare(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> Option<Option<Arc<WriterSchema>>> {
         let head = self.queue.front()?;
         if self.origin == Origin::Retry {
-            let (due, now) = (head.stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64), cx.calendar());
+            let (due, now) = (head.stored.metadata().deliver_at.map_or(0, |at| at.max(0) as u64), cx.io.calendar());
             if due > now {
                 // Calendar time can jump, so look again before long.
-                let at = cx.now() + Duration::from_millis((due - now).min(10_000));
-                cx.timers.set(&mut self.delay_timer, at, self.target);
+                let at = cx.io.now() + Duration::from_millis((due - now).min(10_000));
+                cx.io.timers().set(&mut self.delay_timer, at, self.target);
                 return None;
             }
         }
@@ -416,8 +416,8 @@ impl Source {
             }
             Err(damage) => Content::Damaged(Box::new(damage)),
         };
-        self.permits.dequeue(&mut cx.receive_budget, 0, before);
-        self.permits.enqueue(&mut cx.receive_budget, 0, head.bytes);
+        self.permits.dequeue(&mut cx.memory.receive, 0, before);
+        self.permits.enqueue(&mut cx.memory.receive, 0, head.bytes);
     }
 }
 

@@ -137,7 +137,7 @@ impl Source {
         let (step, cursor) = seek::first_step(options, if has_cursor { start } else { Start::At(Place::START) });
         let permits = Permits::new(options.intake.queue_size, options.intake.auto_scale_queue);
         let permits = if topic.is_persistent() { permits } else { permits.without_slow_start() };
-        cx.receive_budget.sources += 1;
+        cx.memory.receive.sources += 1;
         Self {
             id,
             target,
@@ -272,7 +272,7 @@ impl Source {
     #[inline]
     pub(super) fn note_traffic(&mut self, cx: &mut Cx<'_>, common: &Common) {
         if !common.options.durable {
-            self.last_traffic = Some(cx.now());
+            self.last_traffic = Some(cx.io.now());
         }
     }
 
@@ -303,9 +303,9 @@ impl Source {
         self.detached(cx, common);
         self.fail_asks(cx, common, error, |_| true);
         self.end_seek(common, Err(error.clone()));
-        cx.timers.cancel(&mut self.ack_timer);
-        cx.timers.cancel(&mut self.redelivery_timer);
-        cx.receive_budget.sources -= 1;
+        cx.io.timers().cancel(&mut self.ack_timer);
+        cx.io.timers().cancel(&mut self.redelivery_timer);
+        cx.memory.receive.sources -= 1;
     }
 
     /// Throws away what has come and is not handed over. The broker is about to send it again, or must not.
@@ -314,9 +314,9 @@ impl Source {
         let queued = std::mem::take(&mut self.queue).into_iter().map(|queued| queued.release(cx));
         let (permits, bytes) =
             queued.fold((self.reports.len() as u32, self.chunks.bytes()), |sum, each| (sum.0 + each.0, sum.1 + each.1));
-        self.permits.dequeue(&mut cx.receive_budget, permits, bytes);
+        self.permits.dequeue(&mut cx.memory.receive, permits, bytes);
         if let Some(current) = self.current.take() {
-            self.permits.dequeue(&mut cx.receive_budget, current.permits, current.bytes);
+            self.permits.dequeue(&mut cx.memory.receive, current.permits, current.bytes);
         }
         // The application never had these, so they are reported again when their chunks come again.
         for report in self.reports.drain(..) {
@@ -327,8 +327,8 @@ impl Source {
         self.chunks.drop_partial();
         self.chunks.spans.retain(|last, _| self.held.entries.contains_key(last));
         self.arrived = None;
-        cx.timers.cancel(&mut self.chunk_timer);
-        cx.timers.cancel(&mut self.delay_timer);
+        cx.io.timers().cancel(&mut self.chunk_timer);
+        cx.io.timers().cancel(&mut self.delay_timer);
     }
 
     fn handle_own(&mut self, cx: &mut Cx<'_>, common: &mut Common, signal: Signal) {
@@ -377,13 +377,13 @@ impl Source {
         let is_resumed_by_us = seek::verifies(&common.options) && self.topic().is_persistent();
         if is_resumed_by_us && matches!(self.step, Step::Live) && self.place(common.reader.is_none()).from.ledger >= 0 {
             // A broker that has had permits for a while and has sent nothing has nothing to send.
-            let is_idle = self.last_traffic.is_some_and(|last| cx.now().since(last) >= IDLE);
+            let is_idle = self.last_traffic.is_some_and(|last| cx.io.now().since(last) >= IDLE);
             let was_caught_up = is_idle && self.permits.balance() > 0 && !self.has_queued();
-            self.step = Step::Verify(Resuming::AfterOutage { since: cx.now(), was_caught_up });
+            self.step = Step::Verify(Resuming::AfterOutage { since: cx.io.now(), was_caught_up });
         }
         self.first_entry = None;
         self.drop_queue(cx);
-        self.permits.reset(&mut cx.receive_budget);
+        self.permits.reset(&mut cx.memory.receive);
         self.held.forget_copies();
         self.rewind_pace.rewound(0);
         self.forget_block(cx);
@@ -418,7 +418,7 @@ impl Source {
     fn grant(&mut self, cx: &mut Cx<'_>, common: &Common) {
         let stopped = common.paused || common.draining || common.letters_backed_up || !matches!(self.step, Step::Live);
         if let Some(binding) = self.attachment.binding().filter(|_| !stopped)
-            && let Some(count) = self.permits.grant(&mut cx.receive_budget, common.wanted)
+            && let Some(count) = self.permits.grant(&mut cx.memory.receive, common.wanted)
         {
             cx.write(binding.link, |out| write_flow(binding.wire.0, count, out));
             self.note_traffic(cx, common);

@@ -100,7 +100,7 @@ impl Source {
         let Some(held) = self.held.entries.get_mut(&position) else { return };
         held.count_failure(index);
         held.set_failed(index, Member::Waiting);
-        self.clocks.nack(cx.now(), delay, position, index);
+        self.clocks.nack(cx.io.now(), delay, position, index);
         // One nack is seldom the last, and with the bytes at hand the next need not rewind the whole subscription.
         self.keeps_originals |= !common.options.kind.is_shared();
     }
@@ -147,21 +147,21 @@ impl Source {
 
     pub(super) fn start_ack_timeout(&mut self, cx: &mut Cx<'_>, timeout: Duration, attempt: Attempt) {
         self.clocks.trim(|attempt| is_running(&self.held, attempt));
-        self.clocks.hand_over(cx.now(), timeout, attempt);
-        cx.timers.set_no_later(&mut self.redelivery_timer, self.clocks.next(), self.target);
+        self.clocks.hand_over(cx.io.now(), timeout, attempt);
+        cx.io.timers().set_no_later(&mut self.redelivery_timer, self.clocks.next(), self.target);
     }
 
     pub(super) fn arm_redelivery(&mut self, cx: &mut Cx<'_>) {
         self.clocks.trim(|attempt| is_running(&self.held, attempt));
-        let next_look = if self.rewind_pace.is_wanted() { cx.now() + REWIND_LOOK } else { Time::NEVER };
+        let next_look = if self.rewind_pace.is_wanted() { cx.io.now() + REWIND_LOOK } else { Time::NEVER };
         match self.clocks.next().min(next_look) {
-            Time::NEVER => cx.timers.cancel(&mut self.redelivery_timer),
-            at => cx.timers.set_no_later(&mut self.redelivery_timer, at, self.target),
+            Time::NEVER => cx.io.timers().cancel(&mut self.redelivery_timer),
+            at => cx.io.timers().set_no_later(&mut self.redelivery_timer, at, self.target),
         }
     }
 
     pub(super) fn redeliver_due(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
-        let now = cx.now();
+        let now = cx.io.now();
         while let Some(attempt) = self.clocks.pop_timeout(now) {
             if is_running(&self.held, &attempt) {
                 self.failed(cx, common, attempt.position, attempt.index, Some(Duration::ZERO));

@@ -14,7 +14,7 @@ use crate::consumer::redelivery::RedeliveryClocks;
 use crate::consumer::resume::Resuming;
 use crate::consumer::{Common, Note};
 use crate::context::Cx;
-use crate::net::Stored;
+use crate::entry::Stored;
 use crate::signal::Reply;
 use crate::{ConsumerOptions, Error, ErrorKind, OperationId, SubscriptionType};
 
@@ -165,7 +165,7 @@ impl Source {
         self.fail_asks(cx, common, &Error::call("a seek overtook the ack"), Ask::is_ack);
         (self.held, self.chunks, self.acks) = (HeldEntries::default(), Reassembler::default(), AckGroup::default());
         (self.clocks, self.in_transactions) = (RedeliveryClocks::default(), Vec::new());
-        self.sought_at = common.options.kind.is_shared().then(|| cx.calendar());
+        self.sought_at = common.options.kind.is_shared().then(|| cx.io.calendar());
         self.reattach(cx, common);
         (self.step, self.cursor) = match start {
             Start::At(_) | Start::Saved(_) => first_step(&common.options, start),

@@ -146,14 +146,14 @@ impl Source {
         if self.acks.len() >= common.options.ack_group_size || common.options.ack_delay.is_zero() {
             self.flush_acks(cx);
         } else if !self.ack_timer.is_armed() {
-            let at = cx.now() + common.options.ack_delay;
-            cx.timers.set(&mut self.ack_timer, at, self.target);
+            let at = cx.io.now() + common.options.ack_delay;
+            cx.io.timers().set(&mut self.ack_timer, at, self.target);
         }
     }
 
     /// Sends the group, or keeps it for the next attachment.
     pub(in crate::consumer) fn flush_acks(&mut self, cx: &mut Cx<'_>) {
-        cx.timers.cancel(&mut self.ack_timer);
+        cx.io.timers().cancel(&mut self.ack_timer);
         if let Some(binding) =
             self.attachment.binding().filter(|_| !self.acks.is_empty() && matches!(self.step, Step::Live))
         {

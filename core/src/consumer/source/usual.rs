@@ -11,11 +11,11 @@ use geminga_proto::internal::direct::Position;
 use super::arrive::Content;
 use super::deliver::TURN;
 use super::{Origin, Source};
-use crate::budget::ReceiveBudget;
 use crate::consumer::Common;
 use crate::consumer::cursor::Mark;
 use crate::consumer::held::Member;
-use crate::consumer::message::{Entry, Form};
+use crate::entry::{Entry, Form};
+use crate::memory::ReceiveBudget;
 use crate::{ConsumerOptions, Message};
 
 impl Source {

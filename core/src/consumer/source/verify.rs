@@ -35,7 +35,7 @@ impl Source {
             (Verdict::Foreign, _) => return self.start_over(cx, common),
             (Verdict::Lost | Verdict::MaybeLost, Some((gone_through, _))) => {
                 let moment = cx.options.operation_timeout;
-                if verdict == Verdict::Lost || !resuming.excuses_a_gone_ledger(cx.now(), moment) {
+                if verdict == Verdict::Lost || !resuming.excuses_a_gone_ledger(cx.io.now(), moment) {
                     self.report_loss(cx, common, verdict);
                 }
                 // The next attachment must not find the same gap again.

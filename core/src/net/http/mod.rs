@@ -12,7 +12,7 @@ use geminga_proto::internal::pb;
 pub(super) use self::inbound::Responses;
 use super::link::Phase;
 use super::{Lane, Route};
-use crate::context::{Cx, Shared};
+use crate::context::Cx;
 use crate::http::{MAX_REDIRECTS, Response, Url, write_request};
 use crate::ids::CallId;
 use crate::options::CredentialSource;
@@ -43,7 +43,7 @@ impl Cx<'_> {
     /// Puts the call's question to `entrance`.
     pub(super) fn ask_over_http(&mut self, id: CallId, entrance: Route) {
         let Some(inquiry) = self.net.calls.get(&id).and_then(|call| call.inquiry.as_ref()) else { return };
-        let url = Url::new(entrance.tls, entrance.dial, rest::target(&inquiry.question, &self.options));
+        let url = Url::new(entrance.tls, entrance.dial, rest::target(&inquiry.question, self.options));
         self.enqueue_exchange(id, Exchange { call: Some(id), url, redirects: 0, refreshed: false, credentials: None });
     }
 
@@ -112,7 +112,7 @@ impl Cx<'_> {
 
     /// Takes a link's last response, and moves its other requests to links of their own.
     fn close_after(&mut self, id: LinkId, exchange: Exchange, response: &Response) {
-        let Shared { net, .. } = &mut **self;
+        let net = &mut *self.net;
         let Some(link) = net.links.get_mut(&id) else { return };
         let waiting = std::mem::take(&mut link.exchanges.waiting);
         // Out of the pool, so that nothing more is put on it.
@@ -183,7 +183,7 @@ impl Cx<'_> {
     }
 
     fn start_exchange(&mut self, id: LinkId) {
-        let Shared { net, .. } = &mut **self;
+        let net = &mut *self.net;
         let Some(link) = net.links.get_mut(&id).filter(|link| link.phase != Phase::Dialing) else { return };
         let Exchanges { waiting, current: current @ None, .. } = &mut link.exchanges else { return };
         let wanted = |exchange: &Exchange| exchange.call.is_some_and(|call| net.calls.contains_key(&call));
@@ -202,8 +202,8 @@ impl Cx<'_> {
     }
 
     fn arm_tick(&mut self, id: LinkId) {
-        let at = self.now() + self.options.keep_alive.min(MAX_IDLE);
-        let Shared { net, timers, .. } = &mut **self;
+        let at = self.io.now() + self.options.keep_alive.min(MAX_IDLE);
+        let (net, timers) = (&mut *self.net, self.io.timers());
         net.links.get_mut(&id).into_iter().for_each(|link| timers.set(&mut link.timer, at, Target::Link(id)));
     }
 }

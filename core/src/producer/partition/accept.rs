@@ -8,11 +8,11 @@ use geminga_proto::internal::metadata::Fields;
 
 use super::{MAX_SEQUENCE_ID, Partition};
 use crate::context::Cx;
+use crate::entry::Label;
+use crate::entry::too_large;
 use crate::producer::Common;
 use crate::producer::batcher::{Place, Terms};
 use crate::producer::body::Body;
-use crate::producer::envelope::Label;
-use crate::producer::pack::too_large;
 use crate::producer::pending::{ENTRY_OVERHEAD, Pending, Stage};
 use crate::producer::slab::Slab;
 use crate::time::{Time, millis};
@@ -121,16 +121,17 @@ impl Partition {
             return None;
         }
         let len = member_len(&message.fields(), sequence_id, message.payload().map_or(0, <[u8]>::len));
-        if !self.goes_as_it_is(common, len) || !cx.send_budget.has_spare(len + ENTRY_OVERHEAD) {
+        if !self.goes_as_it_is(common, len) || !cx.memory.send.has_spare(len + ENTRY_OVERHEAD) {
             return None;
         }
-        cx.send_budget.charge(len + ENTRY_OVERHEAD);
-        let terms = Terms { deadline: timeout.map_or(Time::NEVER, |timeout| cx.now() + timeout), ..Terms::default() };
+        cx.memory.send.charge(len + ENTRY_OVERHEAD);
+        let terms =
+            Terms { deadline: timeout.map_or(Time::NEVER, |timeout| cx.io.now() + timeout), ..Terms::default() };
         let body = match Slab::suits(len, self.queue.end() - self.queue.oldest_live) {
             true => Body::member(self.slab.get_or_insert_default().write(message, sequence_id, len)),
             false => Body::single(message, sequence_id),
         };
-        let batch = BatchId(cx.serial());
+        let batch = BatchId(cx.io.serial());
         let entry = Pending::new(batch, body, sequence_id..=sequence_id, &terms, len + ENTRY_OVERHEAD);
         self.queue.push(Pending { stage: Stage::Plain, ..entry });
         self.queue.unpacked += 1;
@@ -153,7 +154,7 @@ impl Partition {
     #[inline]
     pub(in crate::producer) fn seal(&mut self, cx: &mut Cx<'_>, common: &Common) {
         if !self.batcher.is_empty() {
-            cx.timers.cancel(&mut self.batch_timer);
+            cx.io.timers().cancel(&mut self.batch_timer);
             self.queue_batches(cx, common);
         }
     }
@@ -213,21 +214,21 @@ impl Partition {
         }
         let overhead = if matches!(place, Place::In(_)) { 0 } else { ENTRY_OVERHEAD };
         let (least, ample) = self.batcher.growth(place, offer.len, limit);
-        let spare = if matches!(place, Place::In(_)) { Vec::new() } else { cx.spares.take(ample) };
+        let spare = if matches!(place, Place::In(_)) { Vec::new() } else { cx.memory.spares.take(ample) };
         let ample = ample.max(spare.capacity());
-        let (bytes, buffer) = if cx.send_budget.has_spare(ample * common.weight + overhead) {
+        let (bytes, buffer) = if cx.memory.send.has_spare(ample * common.weight + overhead) {
             (ample, spare)
         } else {
             (least, Vec::new())
         };
         let charge = bytes * common.weight + overhead;
-        if !cx.send_budget.admits(charge) {
+        if !cx.memory.send.admits(charge) {
             if self.batcher.is_empty() {
-                cx.timers.cancel(&mut self.batch_timer);
+                cx.io.timers().cancel(&mut self.batch_timer);
             }
             return Err(NotAccepted::BudgetFull);
         }
-        cx.send_budget.charge(charge);
+        cx.memory.send.charge(charge);
         let (index, bytes) = match place {
             Place::In(index) => (index, bytes),
             _ => {
@@ -242,15 +243,15 @@ impl Partition {
     fn open_batch(&mut self, cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>, buffer: Vec<u8>) -> usize {
         if self.batcher.is_empty() {
             self.batcher.terms = terms(cx, common, offer);
-            let due = (cx.now() + common.batch_delay).min(self.batcher.terms.deadline);
-            cx.timers.set_no_later(&mut self.batch_timer, due, self.target);
+            let due = (cx.io.now() + common.batch_delay).min(self.batcher.terms.deadline);
+            cx.io.timers().set_no_later(&mut self.batch_timer, due, self.target);
             if !std::mem::replace(&mut self.listed, true) {
-                cx.batching.push(self.target);
+                cx.sending.batching.push(self.target);
             }
         }
         self.join_transaction(cx, offer);
         let index =
-            self.batcher.start(BatchId(cx.serial()), common.key_batching, &offer.fields, offer.sequence_id, buffer);
+            self.batcher.start(BatchId(cx.io.serial()), common.key_batching, &offer.fields, offer.sequence_id, buffer);
         self.ask_for_turn(cx, common);
         index
     }
@@ -263,10 +264,10 @@ impl Partition {
             return Err(too_large(offer.payload.len(), limit).into());
         }
         let charge = offer.len * common.weight + ENTRY_OVERHEAD;
-        if !cx.send_budget.admits(charge) {
+        if !cx.memory.send.admits(charge) {
             return Err(NotAccepted::BudgetFull);
         }
-        cx.send_budget.charge(charge);
+        cx.memory.send.charge(charge);
         self.seal(cx, common);
         // Consumers cannot put a batch together from chunks, and a verbatim payload has what wrapper it needs.
         let may_chunk = common.options.chunking != Chunking::Off && offer.len > self.batch_limit(common);
@@ -279,11 +280,11 @@ impl Partition {
         if let Some(envelope) = body.envelope.as_mut().filter(|envelope| envelope.deliver_after.is_some()) {
             let envelope = Arc::make_mut(envelope);
             envelope.deliver_at =
-                envelope.deliver_after.take().map(|delay| cx.calendar().saturating_add(millis(delay)));
+                envelope.deliver_after.take().map(|delay| cx.io.calendar().saturating_add(millis(delay)));
         }
         self.join_transaction(cx, offer);
-        let (batch, terms) = (BatchId(cx.serial()), terms(cx, common, offer));
-        cx.timers.set_no_later(&mut self.expiry_timer, terms.deadline, self.target);
+        let (batch, terms) = (BatchId(cx.io.serial()), terms(cx, common, offer));
+        cx.io.timers().set_no_later(&mut self.expiry_timer, terms.deadline, self.target);
         self.queue.push(Pending::new(batch, body, offer.sequence_id..=offer.sequence_id, &terms, charge));
         common.pending += 1;
         self.advance(cx, common);
@@ -292,13 +293,13 @@ impl Partition {
 
     fn queue_batches(&mut self, cx: &mut Cx<'_>, common: &Common) {
         let mode: KeyBatching = common.key_batching;
-        cx.timers.set_no_later(&mut self.expiry_timer, self.batcher.terms.deadline, self.target);
+        cx.io.timers().set_no_later(&mut self.expiry_timer, self.batcher.terms.deadline, self.target);
         for (mut entry, freed) in self.batcher.seal(mode) {
             if common.always_batches() {
                 entry.body.keep_wrapper();
             }
-            cx.send_budget.release(freed);
-            cx.room_made |= freed > 0;
+            cx.memory.send.release(freed);
+            cx.sending.room_made |= freed > 0;
             self.queue.push(entry);
         }
     }
@@ -314,7 +315,7 @@ impl Partition {
 #[inline]
 fn terms(cx: &mut Cx<'_>, common: &Common, offer: &Offer<'_>) -> Terms {
     let timeout = offer.message.get_timeout().or(common.options.send_timeout);
-    let deadline = timeout.map_or(Time::NEVER, |timeout| cx.now() + timeout);
+    let deadline = timeout.map_or(Time::NEVER, |timeout| cx.io.now() + timeout);
     Terms {
         envelope: offer.message.envelope.clone(),
         pinned: offer.pinned,

@@ -77,11 +77,11 @@ impl Partition {
     fn stored_in_turn(&mut self, cx: &mut Cx<'_>, common: &mut Common, entry: Pending, position: Position) {
         self.attachment.proved();
         self.watchdog.send_answered();
-        cx.room_made = true;
+        cx.sending.room_made = true;
         self.last_stored = self.last_stored.max(Some(entry.last));
         let (batch, count) = (entry.id, entry.body.count);
         common.pending -= count as usize;
-        cx.send_budget.release(entry.charge);
+        cx.memory.send.release(entry.charge);
         entry.body.release(cx);
         let outcome = Ok(Sent::Stored(MessageId::new(position.ledger, position.entry).with_partition(self.index)));
         common.emit(cx, Event::Settled(Settled { producer: common.id, batch, count, outcome }));
@@ -169,15 +169,15 @@ impl Partition {
         match mem::replace(&mut entry.stage, Stage::Plain) {
             Stage::Working(call) => cx.forget(call),
             Stage::Packed(chunks) if chunks.packed.key.is_some() => {
-                chunks.packed.pieces.into_iter().for_each(|piece| cx.spares.keep(piece));
+                chunks.packed.pieces.into_iter().for_each(|piece| cx.memory.spares.keep(piece));
             }
             _ => {}
         }
         let (fate, body) = (entry.fate(), mem::take(&mut entry.body));
         let freed = entry.charge.saturating_sub(ENTRY_OVERHEAD);
         entry.charge -= freed;
-        cx.send_budget.release(freed);
-        cx.room_made = true;
+        cx.memory.send.release(freed);
+        cx.sending.room_made = true;
         let count = body.count;
         common.pending -= count as usize;
         let outcome = match outcome {

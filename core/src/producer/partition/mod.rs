@@ -263,8 +263,8 @@ impl Partition {
 
     fn expire(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
         while let Some((deadline, serial)) = self.queue.next_to_expire(&mut self.expiry_cursor) {
-            if deadline > cx.now() {
-                return cx.timers.set(&mut self.expiry_timer, deadline, self.target);
+            if deadline > cx.io.now() {
+                return cx.io.timers().set(&mut self.expiry_timer, deadline, self.target);
             }
             let refusal = self.queue.get(serial).and_then(|entry| entry.refusal.as_ref());
             let cause =
@@ -352,14 +352,14 @@ impl Partition {
         self.pack(cx, common);
         self.trim(cx);
         if self.queue.in_flight == 0 {
-            cx.timers.cancel(&mut self.watchdog_timer);
+            cx.io.timers().cancel(&mut self.watchdog_timer);
             if let Some(refusal) = self.draining.take() {
                 self.restart(cx, common, refusal);
                 self.trim(cx);
             }
         }
         if self.queue.is_settled() {
-            cx.timers.cancel(&mut self.expiry_timer);
+            cx.io.timers().cancel(&mut self.expiry_timer);
             self.slab = None;
         }
         if !self.marks.is_empty() {
@@ -377,8 +377,8 @@ impl Partition {
     #[inline]
     fn trim(&mut self, cx: &mut Cx<'_>) {
         let freed = self.queue.trim();
-        cx.send_budget.release(freed);
-        cx.room_made |= freed > 0;
+        cx.memory.send.release(freed);
+        cx.sending.room_made |= freed > 0;
     }
 
     #[inline]
@@ -405,8 +405,8 @@ impl Partition {
     }
 
     fn arm_watchdog(&mut self, cx: &mut Cx<'_>) {
-        let at = cx.now() + Watchdog::period(cx.options.operation_timeout);
-        cx.timers.set(&mut self.watchdog_timer, at, self.target);
+        let at = cx.io.now() + Watchdog::period(cx.options.operation_timeout);
+        cx.io.timers().set(&mut self.watchdog_timer, at, self.target);
     }
 
     fn blame(&self, cx: &Cx<'_>, error: Error) -> Error {

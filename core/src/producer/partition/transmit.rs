@@ -11,11 +11,11 @@ use super::Partition;
 use crate::attachment::Binding;
 use crate::cipher::TAG_LEN;
 use crate::context::Cx;
+use crate::entry::Label;
+use crate::entry::{Pack, Packed};
 use crate::ids::CallId;
 use crate::job::{Finished, Work};
 use crate::producer::Common;
-use crate::producer::envelope::Label;
-use crate::producer::pack::{Pack, Packed};
 use crate::producer::pending::{Chunks, ENTRY_OVERHEAD, Pending, Stage};
 use crate::signal::Reply;
 use crate::transaction::Gate;
@@ -71,7 +71,7 @@ impl Partition {
         };
         let same_size = key.is_some() && options.compression == Compression::None && !may_chunk;
         let pack = Pack {
-            spare: if same_size { cx.spares.take(range.len() + TAG_LEN) } else { Vec::new() },
+            spare: if same_size { cx.memory.spares.take(range.len() + TAG_LEN) } else { Vec::new() },
             codec: if range.len() >= options.compress_from && !verbatim {
                 options.compression
             } else {
@@ -122,8 +122,8 @@ impl Partition {
                         + packed.extra;
                 let freed = entry.charge.saturating_sub(needed);
                 entry.charge -= freed;
-                cx.send_budget.release(freed);
-                cx.room_made |= freed > 0;
+                cx.memory.send.release(freed);
+                cx.sending.room_made |= freed > 0;
                 entry.stage = Stage::Packed(Box::new(Chunks { packed, first_position: None, duplicate: false }));
             }
             Err(error) => self.fail(cx, common, serial, error),
@@ -209,7 +209,7 @@ impl Partition {
             }
         }
         let Some(entry) = self.queue.get_mut(serial) else { return false };
-        entry.publish_time.get_or_insert_with(|| cx.calendar());
+        entry.publish_time.get_or_insert_with(|| cx.io.calendar());
         entry.handed += 1;
         (self.last_handed, self.last_was_transactional) = (entry.last, txn.is_some());
         let whole = entry.handed == entry.frames();

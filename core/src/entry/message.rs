@@ -1,24 +1,24 @@
 //! A received message.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use geminga_proto::internal::batch::{Member, MemberSpan, next_member};
-use geminga_proto::internal::metadata::{COMPACTED_BATCH_INDEXES, ENCRYPTION_KEYS, Fields, Text};
-use geminga_proto::internal::{base64, compress, entry, schema_text};
+use geminga_proto::internal::batch::{Member, MemberSpan};
+use geminga_proto::internal::metadata::{COMPACTED_BATCH_INDEXES, ENCRYPTION_KEYS, Fields};
+use geminga_proto::internal::{base64, compress, entry};
 use geminga_proto::{Compression, MessageId, TopicName};
 
-use super::letters::{CARRIED_SCHEMA, RETRIES};
-use super::schemas::WriterSchema;
-use crate::net::Stored;
-use crate::producer::{Encoding, Label, Verbatim};
+use super::envelope::{Encoding, Label, Verbatim};
+use super::outgoing::Outgoing;
+use super::received::{CARRIED_SCHEMA, ENTRY_OVERHEAD, Entry, Form, RETRIES};
+use super::writer_schema::WriterSchema;
+use crate::keys::WrappedKey;
+use crate::schema_info::SchemaInfo;
 use crate::time::from_millis;
-use crate::{Outgoing, SchemaInfo, WrappedKey};
 
 /// A received message. Cloning is cheap, and metadata is parsed when it is asked for.
 /// Keys and properties that are not UTF-8 show U+FFFD for the invalid bytes, as in Java. Copies keep the bytes.
@@ -35,130 +35,9 @@ pub struct Message {
     failures: u32,
 }
 
-/// What the messages of one entry share.
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub(super) topic: TopicName,
-    pub(super) id: MessageId,
-    pub(super) stored: Stored,
-    /// The payload after decryption and decompression, if that is not what was stored.
-    pub(super) unpacked: Option<Bytes>,
-    /// The member count, if it is handed over as a batch.
-    pub(super) batch: Option<u32>,
-    pub(super) redelivery_count: u32,
-    pub(super) schema: Option<Arc<WriterSchema>>,
-    pub(super) form: Form,
-    pub(super) from_retry_topic: bool,
-    /// In milliseconds.
-    pub(super) early_by: u64,
-    /// How each string that is not UTF-8 is shown. It is made when the first is asked for.
-    pub(super) repaired: OnceLock<Box<Repaired>>,
-}
-
-#[derive(Clone)]
-pub(super) struct Repaired(BTreeMap<Vec<u8>, String>);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
-    Readable,
-    Ciphertext,
-    /// As it was stored, because it is too large for this consumer, or does not decompress or split.
-    Packed,
-    /// It is not what its producer sent: its checksum does not match, or its metadata is malformed.
-    Damaged,
-    /// Only one of its chunks is at hand.
-    Partial,
-}
-
-impl Entry {
-    #[inline]
-    pub(super) fn body(&self) -> &[u8] {
-        self.unpacked.as_deref().unwrap_or_else(|| self.stored.payload())
-    }
-
-    /// Finds a message by walking the batch.
-    pub(super) fn message(self: &Arc<Self>, index: u32, failures: u32) -> Message {
-        let mut span = MemberSpan::default();
-        for _ in 0..=index {
-            span = self.span_at(span.payload.end);
-        }
-        Message::new(self.clone(), index, &span, failures)
-    }
-
-    /// All its messages, in order.
-    pub(super) fn messages(self: &Arc<Self>) -> impl Iterator<Item = Message> {
-        let mut offset = 0;
-        (0..self.batch.unwrap_or(1)).map(move |index| {
-            let span = self.span_at(offset);
-            offset = span.payload.end;
-            Message::new(self.clone(), index, &span, 0)
-        })
-    }
-
-    /// The memory that it takes, if it shares no read buffer.
-    pub(super) fn retained(&self) -> usize {
-        ENTRY_OVERHEAD + self.stored.len() + self.unpacked.as_ref().map_or(0, Bytes::len)
-    }
-
-    pub(super) fn copy_out_of_read_buffer(&mut self) {
-        self.stored = if self.unpacked.is_some() { self.stored.without_payload() } else { self.stored.copied() };
-    }
-
-    /// The schema that a dead letter has in a property, because its topic refused to register it.
-    pub(super) fn carried_schema(&self) -> Option<SchemaInfo> {
-        if self.stored.metadata().schema_version != Some(&[]) {
-            return None;
-        }
-        // The property is on the entry, unless the letter was encrypted as a batch of one.
-        let mut properties = self.all_fields().flat_map(|fields| fields.properties.iter());
-        let (_, text) = properties.find(|(name, _)| *name == CARRIED_SCHEMA)?;
-        schema_text::decode(text.as_str()?).map(SchemaInfo::from_wire)
-    }
-
-    #[inline]
-    fn show<'a>(&'a self, text: Text<'a>) -> &'a str {
-        text.as_str().unwrap_or_else(|| self.show_repaired(text))
-    }
-
-    #[cold]
-    fn show_repaired(&self, text: Text<'_>) -> &str {
-        let repaired = self.repaired.get_or_init(|| {
-            let metadata = self.stored.metadata();
-            let mut all = vec![metadata.producer_name];
-            all.extend(metadata.replicated_from.into_iter().chain(metadata.replicate_to.iter()));
-            for fields in self.all_fields() {
-                all.extend(fields.properties.iter().flat_map(|(name, value)| [name, value]).chain(fields.key));
-            }
-            let invalid = all.into_iter().filter(|text| text.as_str().is_none());
-            Box::new(Repaired(invalid.map(|text| (text.as_bytes().to_vec(), text.into())).collect()))
-        });
-        repaired.0.get(text.as_bytes()).map_or("\u{fffd}", String::as_str)
-    }
-
-    /// The entry's own fields, and then those of each member that its body has.
-    fn all_fields(&self) -> impl Iterator<Item = Fields<'_>> {
-        let (mut offset, batch) = (0, if self.batch.is_some() { self.body() } else { &[] });
-        let members = std::iter::from_fn(move || {
-            let span = next_member(batch, offset).ok()?;
-            offset = span.payload.end;
-            Some(Member::parse(&batch[span.metadata]).ok()?.fields)
-        });
-        std::iter::once(self.stored.metadata().fields).chain(members)
-    }
-
-    /// The message that starts at `offset`. A batch has been checked before it gets here.
-    #[inline(always)]
-    pub(super) fn span_at(&self, offset: usize) -> MemberSpan {
-        match self.batch {
-            Some(_) => next_member(self.body(), offset).unwrap_or_default(),
-            None => MemberSpan { payload: 0..self.body().len(), ..MemberSpan::default() },
-        }
-    }
-}
-
 impl Message {
     #[inline]
-    pub(super) fn new(entry: Arc<Entry>, index: u32, span: &MemberSpan, failures: u32) -> Self {
+    pub(crate) fn new(entry: Arc<Entry>, index: u32, span: &MemberSpan, failures: u32) -> Self {
         let narrow = |range: &Range<usize>| range.start as u32..range.end as u32;
         Self { entry, index, header: narrow(&span.metadata), payload: narrow(&span.payload), failures }
     }
@@ -379,27 +258,27 @@ impl Message {
     }
 
     /// Its place in its batch, or 0.
-    pub(super) fn index(&self) -> u32 {
+    pub(crate) fn index(&self) -> u32 {
         self.index
     }
 
     /// The same message, as a later attempt.
-    pub(super) fn after_failures(&self, failures: u32) -> Self {
+    pub(crate) fn after_failures(&self, failures: u32) -> Self {
         Self { failures, ..self.clone() }
     }
 
     /// The memory that an [unshared](Self::unshared) message takes.
-    pub(super) fn retained(&self) -> usize {
+    pub(crate) fn retained(&self) -> usize {
         self.entry.retained()
     }
 
     /// About what [`retained`](Self::retained) would be for an unshared copy.
-    pub(super) fn retained_alone(&self) -> usize {
+    pub(crate) fn retained_alone(&self) -> usize {
         ENTRY_OVERHEAD + self.own_bytes().len()
     }
 
     /// Why a copy would not mean what the message does, if that is so.
-    pub(super) fn why_not_copyable(&self) -> Option<&'static str> {
+    pub(crate) fn why_not_copyable(&self) -> Option<&'static str> {
         if self.entry.form == Form::Partial {
             Some("it lacks chunks")
         } else if self.writer().is_some_and(|writer| writer.fetched.is_err()) {
@@ -410,21 +289,21 @@ impl Message {
     }
 
     /// Whether fetching it again could give nothing better.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         self.entry.form == Form::Readable && self.why_not_copyable().is_none()
     }
 
     /// For a message that cannot be read: whether its entry is no batch, and its metadata can be trusted.
-    pub(super) fn has_one_known_key(&self) -> bool {
+    pub(crate) fn has_one_known_key(&self) -> bool {
         !self.is_damaged() && self.entry.stored.metadata().num_messages.is_none_or(|count| count == 1)
     }
 
-    pub(super) fn is_damaged(&self) -> bool {
+    pub(crate) fn is_damaged(&self) -> bool {
         self.entry.form == Form::Damaged
     }
 
     /// Whether it is a dead letter with its schema in a property.
-    pub(super) fn carries_schema(&self) -> bool {
+    pub(crate) fn carries_schema(&self) -> bool {
         self.entry.stored.metadata().schema_version == Some(&[]) && self.property(CARRIED_SCHEMA).is_some()
     }
 
@@ -473,9 +352,6 @@ impl From<&Message> for MessageId {
         message.id()
     }
 }
-
-/// An entry's own size, with the headers of its allocations.
-const ENTRY_OVERHEAD: usize = size_of::<Entry>() + size_of::<Message>() + 128;
 
 /// What it takes to read a payload that was handed over still encrypted: decrypt it, decompress it, then split it.
 #[derive(Clone, Debug)]

@@ -1,31 +1,23 @@
 //! Turning what was stored back into a payload: decrypt each chunk, join them, decompress, check the batch.
 
-use std::fmt;
-
 use bytes::Bytes;
 use geminga_proto::Compression;
 use geminga_proto::internal::compress::{decompress, from_wire};
+use geminga_proto::internal::pb;
 use geminga_proto::internal::pb::command_ack::ValidationError;
 
-use super::data_keys::key_id;
+use super::arrival::check_batch;
+use super::damage::Damage;
+use super::stored::Stored;
+use crate::cipher;
 use crate::keys::DataKey;
-use crate::net::{Stored, check_batch};
-use crate::{Error, ErrorKind, cipher};
 
 pub(crate) struct Unpack {
     /// The entry, or its chunks in order.
-    pub(super) pieces: Vec<Stored>,
+    pub(crate) pieces: Vec<Stored>,
     /// Data keys, by their wrapped form.
-    pub(super) keys: Vec<(Bytes, DataKey)>,
-    pub(super) max_size: usize,
-}
-
-/// Why an entry cannot be read.
-#[derive(Clone)]
-pub(crate) struct Damage {
-    /// What the broker is told if the entry is discarded.
-    pub(super) code: ValidationError,
-    pub(super) error: Error,
+    pub(crate) keys: Vec<(Bytes, DataKey)>,
+    pub(crate) max_size: usize,
 }
 
 impl Unpack {
@@ -86,20 +78,24 @@ impl Unpack {
     }
 }
 
-impl Damage {
-    pub(crate) fn corrupt(code: ValidationError, why: impl fmt::Display) -> Self {
-        Self { code, error: Error::new(ErrorKind::Corrupt, why) }
+/// Wrapping is randomised, so the wrapped forms name the data key. It takes all of them: anyone can copy a part into a
+/// message of their own, and would have their key taken for this one.
+pub(crate) fn key_id(wrapped: &[pb::EncryptionKeys]) -> Bytes {
+    let mut id = Vec::new();
+    for part in wrapped.iter().flat_map(|key| [key.key.as_bytes(), &key.value]) {
+        id.extend_from_slice(&part.len().to_le_bytes());
+        id.extend_from_slice(part);
     }
+    id.into()
+}
 
-    pub(super) fn too_large(size: usize, limit: usize) -> Self {
-        let error = Error::new(
-            ErrorKind::TooLarge,
-            format_args!("it claims {size} bytes, and the consumer's limit is {limit}"),
-        );
-        Self { code: ValidationError::UncompressedSizeCorruption, error }
-    }
-
-    pub(super) fn undecryptable(error: Error) -> Self {
-        Self { code: ValidationError::DecryptionError, error }
-    }
+#[test]
+fn a_list_that_only_starts_like_another_names_another_key() {
+    let key = |name: &str, value: &'static str| pb::EncryptionKeys {
+        key: name.into(),
+        value: value.into(),
+        metadata: Vec::new(),
+    };
+    let honest = key_id(&[key("a", "x")]);
+    assert!([key_id(&[key("b", "x")]), key_id(&[key("a", "x"), key("a", "y")])].iter().all(|forged| *forged != honest));
 }

@@ -11,27 +11,27 @@ use crate::keys::SealingKey;
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Pack {
-    pub(super) payload: Bytes,
-    pub(super) codec: Compression,
-    pub(super) level: Option<i32>,
+    pub(crate) payload: Bytes,
+    pub(crate) codec: Compression,
+    pub(crate) level: Option<i32>,
     /// The most that one frame can carry.
-    pub(super) room: usize,
+    pub(crate) room: usize,
     /// The size of a chunk, if the payload may be split.
-    pub(super) chunk: Option<usize>,
+    pub(crate) chunk: Option<usize>,
     /// The key, and how many entries it has sealed before.
-    pub(super) key: Option<(Arc<SealingKey>, u64)>,
+    pub(crate) key: Option<(Arc<SealingKey>, u64)>,
     /// An empty buffer for the ciphertext.
-    pub(super) spare: Vec<u8>,
+    pub(crate) spare: Vec<u8>,
 }
 
 pub(crate) struct Packed {
-    pub(super) codec: Compression,
+    pub(crate) codec: Compression,
     /// The length after compression and before encryption.
-    pub(super) total: usize,
-    pub(super) pieces: Vec<Bytes>,
-    pub(super) key: Option<(Arc<SealingKey>, u64)>,
+    pub(crate) total: usize,
+    pub(crate) pieces: Vec<Bytes>,
+    pub(crate) key: Option<(Arc<SealingKey>, u64)>,
     /// The memory that the pieces hold beside the payload.
-    pub(super) extra: usize,
+    pub(crate) extra: usize,
 }
 
 impl Pack {
@@ -40,7 +40,7 @@ impl Pack {
     }
 
     /// Whether it only slices, and so is not worth handing to anyone.
-    pub(super) fn is_light(&self) -> bool {
+    pub(crate) fn is_light(&self) -> bool {
         self.codec == Compression::None && self.key.is_none()
     }
 
@@ -78,7 +78,7 @@ impl Pack {
     }
 }
 
-pub(super) fn too_large(size: usize, limit: usize) -> Error {
+pub(crate) fn too_large(size: usize, limit: usize) -> Error {
     Error::new(
         ErrorKind::TooLarge,
         format_args!("a message of {size} bytes is over the broker's limit, which leaves room for {limit}"),

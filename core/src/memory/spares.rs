@@ -17,7 +17,7 @@ impl Spares {
 
     /// Keeps the buffer if nothing else points into it, and there is room.
     #[inline]
-    pub(super) fn keep(&mut self, mut used: Bytes) {
+    pub(crate) fn keep(&mut self, mut used: Bytes) {
         if used.len() >= SMALLEST && self.bytes + used.len() <= self.limit && used.is_unique() {
             // With nothing left to keep, nothing is moved. `clear` would free a buffer that has no spare room.
             used.advance(used.len());
@@ -29,7 +29,7 @@ impl Spares {
 
     /// An empty buffer with room for `bytes` and little more, or one with no room.
     #[inline]
-    pub(super) fn take(&mut self, bytes: usize) -> Vec<u8> {
+    pub(crate) fn take(&mut self, bytes: usize) -> Vec<u8> {
         let fits = |buffer: &Vec<u8>| (bytes..=bytes + bytes / 4).contains(&buffer.capacity());
         if bytes < SMALLEST || self.buffers.is_empty() {
             return Vec::new();

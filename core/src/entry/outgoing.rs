@@ -401,7 +401,7 @@ impl<'a, const N: usize> From<&'a [u8; N]> for Outgoing<'a> {
 
 /// The budget counts a shared payload by its length, so much spare capacity must not hide behind it.
 fn fitted(mut bytes: Vec<u8>) -> Bytes {
-    if bytes.len() >= super::body::SHARE_FROM && bytes.capacity() - bytes.len() > bytes.len() / 8 {
+    if bytes.len() >= SHARE_FROM && bytes.capacity() - bytes.len() > bytes.len() / 8 {
         bytes.shrink_to_fit();
     }
     bytes.into()
@@ -422,3 +422,6 @@ impl<'a> Pairs<'a> {
         }
     }
 }
+
+/// From this size on, a payload that travels alone is shared rather than copied.
+pub(crate) const SHARE_FROM: usize = 2048;
