@@ -15,7 +15,9 @@ from typing import Any
 
 from plant import ROOT, SWITCH, TARGET, cargo_in_copy, errors
 
-MECHANISMS = """attachment backoff memory/send_budget memory/receive_budget net/lookup producer/batcher entry/pack producer/pending producer/router
+MECHANISMS = """attachment backoff memory/send_budget memory/receive_budget net/lookup entry/pack
+memory/room producer/batcher producer/encryptor producer/flush producer/outcomes producer/pending_entry
+producer/registration producer/router producer/schema_versions producer/send_queue producer/sequencer producer/watchdog
 consumer/acks consumer/chunks consumer/permits consumer/redelivery""".split()
 Mutant = dict[str, Any]
 

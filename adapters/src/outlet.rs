@@ -67,7 +67,10 @@ impl Outlet {
         let mut sender = Sender { driver, id, place: Place::default(), patience: None };
         let (mut may_yield, mut routed) = (true, None);
         poll_fn(|cx| {
-            routed = routed.or_else(|| self.route(driver, id, message));
+            if routed.is_none() {
+                routed = self.route(driver, id, message);
+            }
+            let message = routed.as_ref().unwrap_or(message);
             // Time spent in the line comes off a message's own timeout, which is for the whole call.
             let shortened = sender
                 .time_left()
@@ -88,7 +91,6 @@ impl Outlet {
                     clock,
                     id,
                     shortened.as_ref().unwrap_or(message),
-                    routed,
                     Some((&mut sender.place, cx.waker())),
                 );
                 Some(offered.map(|ticket| Receipt::new(state, ticket, message)))
@@ -121,7 +123,7 @@ impl Outlet {
         }
         driver.with(|state, clock| {
             for message in messages {
-                let Ok(ticket) = state.offer(clock, id, message, None, None) else { break };
+                let Ok(ticket) = state.offer(clock, id, message, None) else { break };
                 accepted(Receipt::new(state, ticket, message));
             }
         });
@@ -139,18 +141,19 @@ impl Outlet {
         }
         driver.with(|state, clock| {
             state.line_up_yielding();
-            state.offer(clock, id, message, routed, None).map(|ticket| Receipt::new(state, ticket, message))
+            let message = routed.as_ref().unwrap_or(message);
+            state.offer(clock, id, message, None).map(|ticket| Receipt::new(state, ticket, message))
         })
     }
 
     /// A custom router is the user's code, so it runs outside the lock. It has to wait until the producer is open.
     #[inline]
-    fn route(&self, driver: &Arc<Driver>, id: ProducerId, message: &Outgoing<'_>) -> Option<u32> {
+    fn route<'a>(&self, driver: &Arc<Driver>, id: ProducerId, message: &'a Outgoing<'_>) -> Option<Outgoing<'a>> {
         let router = self.router.as_ref()?;
         let partitions = driver.with(|state, _| {
             state.core.producer(id).map_or(Some(0), |producer| (!producer.is_opening()).then(|| producer.partitions()))
         })?;
-        Some(if partitions == 0 { 0 } else { router.route(message, partitions) })
+        Some(router.route(message.into(), partitions))
     }
 }
 

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use crate::departures::Departures;
 use crate::error::Error;
-use crate::ids::{CallId, ProducerId, TransactionId};
+use crate::ids::{CallId, TransactionId};
 use crate::io::{Io, Outbox};
 use crate::job::{Job, Work};
 use crate::losses::Ledger;
-use crate::memory::Memory;
+use crate::memory::{Memory, Room};
 use crate::net::Net;
 use crate::options::ClientOptions;
 use crate::random::Random;
@@ -83,10 +83,5 @@ impl Shared {
 pub(crate) struct Sending {
     /// The failed sends of producers that are gone, for the client's close to report.
     pub(crate) losses: Ledger,
-    /// Producers that have turned a send away and owe a room event.
-    pub(crate) blocked: Vec<ProducerId>,
-    /// Whether a send was settled or a producer opened since those events were last made.
-    pub(crate) room_made: bool,
-    /// Partitions that may have an open batch.
-    pub(crate) batching: Vec<Target>,
+    pub(crate) room: Room,
 }

@@ -101,6 +101,8 @@ pub mod schema;
 mod schema_info;
 mod shrink;
 mod signal;
+#[cfg(test)]
+mod testing;
 mod time;
 mod timers;
 mod transaction;

@@ -49,7 +49,6 @@ impl State {
         clock: &Driver,
         id: ProducerId,
         message: &Outgoing<'_>,
-        routed: Option<u32>,
         mut waiting: Option<(&mut Place, &Waker)>,
     ) -> Result<Ticket, NotAccepted> {
         if let Some(task) = waiting.as_mut().and_then(|(place, _)| place.1.take()) {
@@ -67,7 +66,7 @@ impl State {
             {
                 Err(NotAccepted::BudgetFull)
             }
-            Ok(mut producer) => producer.send_routed(clock, message, routed),
+            Ok(mut producer) => producer.send(clock, message),
         };
         match (&result, waiting) {
             (Ok(_) | Err(NotAccepted::Failed(_)), Some((place, _))) if place.is_waiting() => self.leave_line(id, place),

@@ -6,6 +6,8 @@ mod parts;
 mod producer;
 mod producer_set;
 mod quiet;
+#[cfg(test)]
+mod send_paths;
 mod table_view;
 
 use std::fmt;

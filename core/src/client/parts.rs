@@ -75,7 +75,7 @@ impl Parts {
 
     #[inline]
     pub(super) fn settle(&mut self, cx: &mut Cx<'_>) {
-        if cx.io.has_signals() || cx.sending.room_made || self.closing.is_some() {
+        if cx.io.has_signals() || cx.sending.room.is_made() || self.closing.is_some() {
             self.deliver_all(cx);
         }
     }
@@ -85,12 +85,10 @@ impl Parts {
             while let Some((target, signal)) = cx.io.next_signal() {
                 self.deliver(cx, target, signal);
             }
-            if std::mem::take(&mut cx.sending.room_made) {
-                let mut blocked = std::mem::take(&mut cx.sending.blocked);
-                blocked.drain(..).for_each(|id| {
-                    self.producers.get_mut(&id).into_iter().for_each(|producer| producer.announce_room(cx))
-                });
-                cx.sending.blocked = blocked;
+            for id in cx.sending.room.take_due() {
+                if let Some(producer) = self.producers.get(&id) {
+                    producer.announce_room(cx);
+                }
             }
             self.continue_closing(cx);
             if !cx.io.has_signals() {

@@ -2,7 +2,7 @@ use geminga_proto::TopicName;
 
 use super::Client;
 use crate::context::Cx;
-use crate::producer::Producer;
+use crate::producer::{FlushUntil, Producer};
 use crate::{Clock, Error, NotAccepted, OperationId, Outgoing, ProducerId, Status, Ticket};
 
 /// One producer's operations, from [`Client::producer`].
@@ -22,34 +22,22 @@ impl<'a> ProducerRef<'a> {
     /// ticket's batch.
     #[inline]
     pub fn send(&mut self, clock: &impl Clock, message: &Outgoing<'_>) -> Result<Ticket, NotAccepted> {
-        self.send_routed(clock, message, None)
-    }
-
-    /// As [`send`](Self::send), with the custom router's answer, for a caller that must not run it under a lock.
-    #[doc(hidden)]
-    #[inline]
-    pub fn send_routed(
-        &mut self,
-        clock: &impl Clock,
-        message: &Outgoing<'_>,
-        routed: Option<u32>,
-    ) -> Result<Ticket, NotAccepted> {
         if let Some(ticket) = self.client.send_quietly(clock, self.id, message) {
             return Ok(ticket);
         }
-        self.run(clock, |cx, producer| producer.send(cx, message, routed))
+        self.run(clock, |cx, producer| producer.send(cx, message))
             .unwrap_or_else(|| Err(Error::closed("producer").into()))
     }
 
     /// Sends the open batches, and waits until all that was accepted so far is settled. The operation fails with
     /// [`Undelivered`](crate::ErrorKind::Undelivered) if any send has failed since the last flush.
     pub fn flush(&mut self, clock: &impl Clock) -> OperationId {
-        self.operate(clock, |cx, producer, operation| producer.flush(cx, operation, false))
+        self.operate(clock, |cx, producer, operation| producer.flush(cx, operation, FlushUntil::Settled))
     }
 
     /// As [`flush`](Self::flush), but only waits until the messages are written to a socket. They can still be lost.
     pub fn flush_written(&mut self, clock: &impl Clock) -> OperationId {
-        self.operate(clock, |cx, producer, operation| producer.flush(cx, operation, true))
+        self.operate(clock, |cx, producer, operation| producer.flush(cx, operation, FlushUntil::Written))
     }
 
     /// Takes no more sends, waits for those that are pending, and detaches, all within the operation timeout. The

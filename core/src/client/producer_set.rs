@@ -50,7 +50,11 @@ impl Client {
             let Parts { sets, producers, .. } = parts;
             let own = sets.get_mut(&set).ok_or_else(|| Error::closed("set of producers"))?;
             let replaced = own.insert(topic.clone(), id);
-            let is_idle = |id| !has_senders(id) && producers.get(&id).is_none_or(|producer| producer.is_idle());
+            let is_idle = |id| {
+                !has_senders(id)
+                    && !cx.sending.room.is_owed_by(id)
+                    && producers.get(&id).is_none_or(|producer| producer.is_idle())
+            };
             for id in std::iter::from_fn(|| own.evict(is_idle)).chain(replaced).collect::<Vec<_>>() {
                 if let Some(old) = producers.get_mut(&id) {
                     own.losses.absorb(old.take_losses());

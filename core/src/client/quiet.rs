@@ -4,14 +4,13 @@
 use geminga_proto::MessageId;
 
 use super::Client;
-use crate::context::Cx;
 use crate::{Clock, ConsumerId, Message, Outgoing, ProducerId, Ticket};
 
 #[doc(hidden)]
 impl Client {
     #[inline(always)]
     pub fn send_quietly(&mut self, clock: &impl Clock, id: ProducerId, message: &Outgoing<'_>) -> Option<Ticket> {
-        self.parts.producers.get_mut(&id)?.send_quietly(&mut Cx::new(&mut self.shared, clock), message)
+        self.parts.producers.get_mut(&id)?.send_fast(&mut self.shared, clock, message)
     }
 
     #[inline(always)]

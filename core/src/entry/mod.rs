@@ -20,7 +20,7 @@ pub(crate) use self::damage::Damage;
 pub(crate) use self::envelope::{Envelope, Label};
 pub use self::message::{Ciphertext, Message};
 pub use self::outgoing::Outgoing;
-pub(crate) use self::outgoing::SHARE_FROM;
+pub(crate) use self::outgoing::{Placement, SHARE_FROM};
 pub(crate) use self::pack::{MAX_CHUNKS, Pack, Packed, too_large};
 pub(crate) use self::received::{CARRIED_SCHEMA, Entry, Form, RETRIES};
 pub(crate) use self::stored::Stored;

@@ -31,7 +31,7 @@ pub struct Outgoing<'a> {
     properties: Pairs<'a>,
     event_time: Option<u64>,
     pub(crate) sequence_id: Option<u64>,
-    pub(crate) partition: Option<u32>,
+    pub(crate) placement: Placement,
     pub(crate) envelope: Option<Arc<Envelope>>,
 }
 
@@ -41,6 +41,17 @@ pub(crate) enum Payload<'a> {
     Borrowed(&'a [u8]),
     Owned(Bytes),
     Lent(&'a Bytes),
+}
+
+/// Who has said which partition a message goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// Nobody yet. The producer's routing decides.
+    Open,
+    /// The application, by [`Outgoing::partition`].
+    Chosen(u32),
+    /// The producer's custom router, which was asked ahead of the send.
+    Routed(u32),
 }
 
 type Pair<'a> = (Cow<'a, str>, Cow<'a, str>);
@@ -136,7 +147,7 @@ impl<'a> Outgoing<'a> {
     /// Sends to this partition, whatever the producer's routing.
     #[must_use]
     pub fn partition(mut self, index: u32) -> Self {
-        self.partition = Some(index);
+        self.placement = Placement::Chosen(index);
         self
     }
 
@@ -248,11 +259,11 @@ impl<'a> Outgoing<'a> {
             Some(bytes) => Payload::Owned(bytes.clone()),
             None => self.payload().map_or(Payload::Null, |bytes| Payload::Owned(Bytes::copy_from_slice(bytes))),
         };
-        let Self { sequence_id, partition, .. } = self;
+        let Self { sequence_id, placement, .. } = self;
         Outgoing {
             payload,
             sequence_id,
-            partition,
+            placement,
             envelope: self.envelope.clone(),
             ..Outgoing::from_fields(&self.fields(), Bytes::new())
         }
@@ -289,6 +300,35 @@ impl<'a> Outgoing<'a> {
             None => shown,
             Some(raw) => raw.restore(shown),
         }
+    }
+
+    /// The partition that the application has chosen.
+    #[inline(always)]
+    pub(crate) fn chosen_partition(&self) -> Option<u32> {
+        match self.placement {
+            Placement::Chosen(index) => Some(index),
+            Placement::Open | Placement::Routed(_) => None,
+        }
+    }
+
+    /// Whether it leaves its sequence id and its partition to the producer and has no envelope, as most messages do.
+    /// Only such a message can take a fast path. The pattern has no `..`, so that a new field needs a decision here.
+    #[inline(always)]
+    pub(crate) fn is_ordinary(&self) -> bool {
+        let Self {
+            sequence_id,
+            placement,
+            envelope,
+            // These are written into the message's batch member on every path.
+            payload: _,
+            key: _,
+            key_is_base64: _,
+            null_key: _,
+            ordering_key: _,
+            properties: _,
+            event_time: _,
+        } = self;
+        envelope.is_none() && sequence_id.is_none() && !matches!(placement, Placement::Chosen(_))
     }
 
     /// The payload, if it can be kept without a copy.
@@ -331,7 +371,7 @@ impl<'a> Outgoing<'a> {
             properties: Pairs::Borrowed(&[]),
             event_time: None,
             sequence_id: None,
-            partition: None,
+            placement: Placement::Open,
             envelope: None,
         }
     }

@@ -4,10 +4,12 @@
 //! messages taking the room that their results need.
 
 mod receive_budget;
+mod room;
 mod send_budget;
 mod spares;
 
 pub(crate) use self::receive_budget::{Charge, ReceiveBudget};
+pub(crate) use self::room::{Room, Shortage};
 pub(crate) use self::send_budget::SendBudget;
 pub(crate) use self::spares::Spares;
 

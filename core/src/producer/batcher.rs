@@ -1,234 +1,487 @@
 //! A partition's open batches.
 
 use std::mem;
-use std::sync::Arc;
 
-use geminga_proto::internal::batch::write_member;
+use geminga_proto::internal::batch::{member_len, write_member};
 use geminga_proto::internal::metadata::Fields;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::body::Body;
-use super::pending::Pending;
-use crate::entry::Envelope;
+use super::offer::{Chosen, Offer, Terms};
+use super::pending_entry::{ENTRY_OVERHEAD, PendingEntry};
+use super::receipt::Ticket;
+use super::settings::{BatchSettings, Settings};
+use crate::ids::{BatchId, TransactionId};
+use crate::memory::Memory;
+use crate::options::KeyBatching;
 use crate::time::Time;
-use crate::{BatchId, KeyBatching};
 
-/// One open batch, or one per key. The limits apply to their sum, and all are sealed together.
-#[derive(Default)]
+/// Collects messages into one open batch, or into one for each key. The limits apply to the sum of the open batches,
+/// and all of them are sealed together.
+///
+/// The send budget is charged for a batch's capacity, not for its contents. So a message that fits the capacity at hand
+/// costs one copy and no bookkeeping.
 pub(super) struct Batcher {
-    open: Vec<Open>,
+    settings: BatchSettings,
+    /// How many bytes of the budget one byte of capacity costs.
+    copies: usize,
+    /// The most bytes that the open batches may have, by the options and by the broker's limit.
+    limit: usize,
+    open: Vec<OpenBatch>,
+    messages: u32,
+    bytes: usize,
+    /// What all open batches agree on.
+    terms: Terms,
+    /// Whether a batch is open, and has the terms of a message that brings no envelope, sequence id or partition.
+    takes_ordinary: bool,
     /// The dispatch key of the run, or of the message being placed.
     key: Key,
     by_key: FxHashMap<Key, usize>,
-    pub(super) messages: u32,
-    pub(super) bytes: usize,
-    /// What all open batches agree on.
-    pub(super) terms: Terms,
     /// The size of the last batch, as a guess at the next.
-    hint: usize,
-}
-
-/// A [dispatch key](dispatch_key), with its kind in the first byte.
-type Key = SmallVec<[u8; 24]>;
-
-#[derive(Clone, Default)]
-pub(super) struct Terms {
-    pub(super) envelope: Option<Arc<Envelope>>,
-    /// Whether the caller chose the sequence ids.
-    pub(super) pinned: bool,
-    /// Whether the caller chose the partition.
-    pub(super) placed: bool,
-    pub(super) deadline: Time,
-}
-
-struct Open {
-    id: BatchId,
-    members: Vec<u8>,
-    count: u32,
-    first: u64,
-    last: u64,
-    charge: usize,
-}
-
-/// Where a message can go.
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum Place {
-    In(usize),
-    /// In a new batch beside any others.
-    New,
-    /// In a new batch, once the others are sealed.
-    AfterSealing,
+    size_hint: usize,
 }
 
 impl Batcher {
+    pub(super) fn new(settings: &Settings, max_message_size: usize) -> Self {
+        let mut batcher = Self {
+            settings: settings.batch,
+            copies: settings.copies,
+            limit: 0,
+            open: Vec::new(),
+            messages: 0,
+            bytes: 0,
+            terms: Terms::default(),
+            takes_ordinary: false,
+            key: Key::new(),
+            by_key: FxHashMap::default(),
+            size_hint: 0,
+        };
+        batcher.fit_within(max_message_size);
+        batcher
+    }
+
+    /// Keeps later batches to half of the broker's limit, which leaves room for their metadata.
+    pub(super) fn fit_within(&mut self, max_message_size: usize) {
+        self.limit = self.settings.max_bytes.min(max_message_size / 2);
+    }
+
+    /// The most bytes that a batch may have. A larger message travels alone.
+    #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
 
+    /// Whether the open batches have as many messages as they may, and must be sealed.
     #[inline]
-    pub(super) fn place(&mut self, mode: KeyBatching, fields: &Fields<'_>) -> Place {
-        if self.open.is_empty() {
-            return Place::New;
+    pub(super) fn is_full(&self) -> bool {
+        self.messages >= self.settings.max_messages
+    }
+
+    /// When the messages of the open batches time out.
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.terms.deadline
+    }
+
+    /// The transaction that the open batches belong to.
+    pub(super) fn transaction(&self) -> Option<TransactionId> {
+        self.terms.envelope.as_ref()?.transaction
+    }
+
+    /// Appends a message that has no envelope, sequence id or partition of its own, provided that nothing else follows
+    /// from it: its batch is open, has the capacity, and is not full afterwards.
+    #[inline(always)]
+    pub(super) fn append_ordinary(&mut self, fields: &Fields<'_>, sequence_id: u64, payload: &[u8]) -> Option<Ticket> {
+        if !self.takes_ordinary || self.messages + 1 >= self.settings.max_messages {
+            return None;
         }
-        match mode {
-            KeyBatching::Mixed => Place::In(0),
+        let len = member_len(fields, sequence_id, payload.len());
+        if self.bytes + len > self.limit {
+            return None;
+        }
+        let Place::In(batch) = self.place_by_key(fields) else { return None };
+        if self.open[batch.0].missing_capacity(len) > 0 {
+            return None;
+        }
+        Some(self.append(batch, fields, sequence_id, payload))
+    }
+
+    /// Where a message can go. It must not be larger than the [limit](Self::limit).
+    #[inline]
+    pub(super) fn place(&mut self, offer: &Offer<'_>) -> Place {
+        if self.open.is_empty() {
+            return Place::NewBatch;
+        }
+        let has_same_terms = self.terms.chosen == offer.chosen && self.terms.envelope == offer.message.envelope;
+        if !has_same_terms || self.bytes + offer.len > self.limit {
+            return Place::AfterSealing;
+        }
+        self.place_by_key(&offer.fields)
+    }
+
+    /// Sees that a batch has the capacity for `len` more bytes, and charges the budget for any that it adds.
+    #[inline]
+    pub(super) fn grow(&mut self, batch: BatchIndex, len: usize, memory: &mut Memory) -> Result<(), OverBudget> {
+        let batch = &mut self.open[batch.0];
+        let least = batch.missing_capacity(len);
+        if least == 0 {
+            return Ok(());
+        }
+        // Doubling saves growing again soon. When the budget is short, the least will do.
+        let capacity = batch.members.capacity();
+        let ample = capacity.min(self.limit.saturating_sub(capacity)).max(least);
+        let added = if memory.send.has_spare(ample * self.copies) { ample } else { least };
+        let charge = added * self.copies;
+        if !memory.send.admits(charge) {
+            return Err(OverBudget);
+        }
+        memory.send.charge(charge);
+        batch.charge += charge;
+        batch.members.reserve_exact(capacity + added - batch.members.len());
+        Ok(())
+    }
+
+    /// Charges the budget for a new batch whose first member has `len` bytes. [`open`](Self::open) must follow.
+    pub(super) fn reserve(&self, len: usize, memory: &mut Memory) -> Result<Reservation, OverBudget> {
+        // A batch beside others is for one key of many, of which the last batch says nothing.
+        let expected = if self.open.is_empty() { self.size_hint.min(self.limit).max(len) } else { len };
+        let mut members = memory.spares.take(expected);
+        let mut capacity = expected.max(members.capacity());
+        if !memory.send.has_spare(capacity * self.copies + ENTRY_OVERHEAD) {
+            members = Vec::new();
+            capacity = len;
+        }
+        let charge = capacity * self.copies + ENTRY_OVERHEAD;
+        if !memory.send.admits(charge) {
+            return Err(OverBudget);
+        }
+        memory.send.charge(charge);
+        members.reserve_exact(capacity);
+        Ok(Reservation { members, charge })
+    }
+
+    /// Sets the terms for the batches that are about to be opened. None may be open.
+    pub(super) fn set_terms(&mut self, terms: Terms) {
+        debug_assert!(self.open.is_empty());
+        self.terms = terms;
+    }
+
+    /// Opens a batch for a message, which must then be [appended](Self::append).
+    pub(super) fn open(&mut self, id: BatchId, offer: &Offer<'_>, reservation: Reservation) -> BatchIndex {
+        let index = self.open.len();
+        self.remember_key(&offer.fields);
+        if self.settings.keys == KeyBatching::Grouped {
+            self.by_key.insert(Key::from_slice(&self.key), index);
+        }
+        // Most partitions never have a second open batch, and a `Vec` would start with room for four.
+        if self.open.capacity() == 0 {
+            self.open.reserve_exact(1);
+        }
+        let Reservation { members, charge } = reservation;
+        self.open.push(OpenBatch { id, members, count: 0, first: offer.sequence_id, last: offer.sequence_id, charge });
+        self.takes_ordinary = self.terms.envelope.is_none() && self.terms.chosen == Chosen::default();
+        BatchIndex(index)
+    }
+
+    /// Appends a member to a batch that has the capacity for it.
+    #[inline(always)]
+    pub(super) fn append(
+        &mut self,
+        batch: BatchIndex,
+        fields: &Fields<'_>,
+        sequence_id: u64,
+        payload: &[u8],
+    ) -> Ticket {
+        let batch = &mut self.open[batch.0];
+        let before = batch.members.len();
+        write_member(fields, sequence_id, payload, &mut batch.members);
+        debug_assert!(batch.members.capacity() * self.copies + ENTRY_OVERHEAD == batch.charge);
+        self.bytes += batch.members.len() - before;
+        self.messages += 1;
+        batch.last = sequence_id;
+        batch.count += 1;
+        Ticket { batch: batch.id, index: batch.count - 1 }
+    }
+
+    /// Closes every batch, and gives them in the order to send them.
+    pub(super) fn seal(&mut self) -> impl Iterator<Item = Sealed> {
+        self.check_invariants();
+        // Ids interleave across grouped batches, and the broker tests only an entry's first. Labelled with its last
+        // and sent in that order, none looks like a repeat.
+        self.open.sort_unstable_by_key(|batch| batch.last);
+        let is_one_run = self.open.len() == 1 && self.messages > 1;
+        // Sequence ids take more bytes as they rise, so the next batch of as many messages can be a little larger.
+        self.size_hint = if is_one_run { self.bytes + self.bytes / 64 } else { 0 };
+        self.messages = 0;
+        self.bytes = 0;
+        self.takes_ordinary = false;
+        self.by_key.clear();
+        let terms = mem::take(&mut self.terms);
+        let settings = self.settings;
+        self.open.drain(..).map(move |batch| batch.seal(&terms, &settings))
+    }
+
+    /// Some batch must be open.
+    #[inline(always)]
+    fn place_by_key(&mut self, fields: &Fields<'_>) -> Place {
+        match self.settings.keys {
+            KeyBatching::Mixed => Place::In(BatchIndex(0)),
             KeyBatching::Runs => {
                 let (kind, key) = dispatch_key(fields);
-                if self.key[0] == kind && (kind == 0 || self.key[1..] == *key) {
-                    Place::In(0)
+                if self.key[0] == kind as u8 && (kind == KeyKind::None || self.key[1..] == *key) {
+                    Place::In(BatchIndex(0))
                 } else {
                     Place::AfterSealing
                 }
             }
             KeyBatching::Grouped => {
                 self.remember_key(fields);
-                self.by_key.get(&self.key).map_or(Place::New, |&index| Place::In(index))
+                self.by_key.get(&self.key).map_or(Place::NewBatch, |&index| Place::In(BatchIndex(index)))
             }
         }
-    }
-
-    /// How much more capacity the batch needs for a member of `len` bytes: the least, and what saves growing again.
-    #[inline]
-    pub(super) fn growth(&self, place: Place, len: usize, max_bytes: usize) -> (usize, usize) {
-        let Place::In(index) = place else {
-            return (len, if self.open.is_empty() { self.hint.min(max_bytes).max(len) } else { len });
-        };
-        let members = &self.open[index].members;
-        let least = (members.len() + len).saturating_sub(members.capacity());
-        (
-            least,
-            if least == 0 {
-                0
-            } else {
-                members.capacity().min(max_bytes.saturating_sub(members.capacity())).max(least)
-            },
-        )
-    }
-
-    pub(super) fn start(
-        &mut self,
-        id: BatchId,
-        mode: KeyBatching,
-        fields: &Fields<'_>,
-        sequence_id: u64,
-        members: Vec<u8>,
-    ) -> usize {
-        self.remember_key(fields);
-        if mode == KeyBatching::Grouped {
-            self.by_key.insert(Key::from_slice(&self.key), self.open.len());
-        }
-        self.open.reserve_exact(usize::from(self.open.capacity() == 0));
-        self.open.push(Open { id, members, count: 0, first: sequence_id, last: sequence_id, charge: 0 });
-        self.open.len() - 1
-    }
-
-    pub(super) fn grow(&mut self, index: usize, bytes: usize, charge: usize) {
-        let batch = &mut self.open[index];
-        batch.members.reserve_exact(batch.members.capacity() - batch.members.len() + bytes);
-        batch.charge += charge;
-    }
-
-    /// Appends a member, and gives its batch and its index there.
-    #[inline(always)]
-    pub(super) fn append(
-        &mut self,
-        index: usize,
-        fields: &Fields<'_>,
-        sequence_id: u64,
-        payload: &[u8],
-    ) -> (BatchId, u32) {
-        let batch = &mut self.open[index];
-        let before = batch.members.len();
-        write_member(fields, sequence_id, payload, &mut batch.members);
-        self.bytes += batch.members.len() - before;
-        self.messages += 1;
-        batch.last = sequence_id;
-        batch.count += 1;
-        (batch.id, batch.count - 1)
-    }
-
-    /// Closes every batch, in the order to send them. Each comes with the capacity that it gave back.
-    pub(super) fn seal(&mut self, mode: KeyBatching) -> impl Iterator<Item = (Pending, usize)> {
-        // Ids interleave across grouped batches, and the broker tests only an entry's first. Labelled with its last
-        // and sent in that order, none looks like a repeat.
-        self.open.sort_unstable_by_key(|batch| batch.last);
-        self.hint = if self.open.len() == 1 && self.messages > 1 { self.bytes + self.bytes / 64 } else { 0 };
-        (self.messages, self.bytes) = (0, 0);
-        self.by_key.clear();
-        let terms = mem::take(&mut self.terms);
-        self.open.drain(..).map(move |mut batch| {
-            let spare = batch.members.capacity() - batch.members.len();
-            let freed = if spare > batch.members.len() / 2 || spare < 64 { spare } else { 0 };
-            if freed > 0 {
-                batch.members.shrink_to_fit();
-            }
-            let first = if mode == KeyBatching::Grouped { batch.last } else { batch.first };
-            let body = Body::batch(batch.members, batch.count, terms.envelope.clone());
-            (Pending::new(batch.id, body, first..=batch.last, &terms, batch.charge - freed), freed)
-        })
     }
 
     fn remember_key(&mut self, fields: &Fields<'_>) {
         let (kind, key) = dispatch_key(fields);
         self.key.clear();
-        self.key.push(kind);
+        self.key.push(kind as u8);
         self.key.extend_from_slice(key);
     }
+
+    fn check_invariants(&self) {
+        debug_assert_eq!(self.messages, self.open.iter().map(|batch| batch.count).sum::<u32>());
+        debug_assert_eq!(self.bytes, self.open.iter().map(|batch| batch.members.len()).sum::<usize>());
+        debug_assert!(self.open.iter().all(|batch| batch.count > 0));
+        match self.settings.keys {
+            KeyBatching::Grouped => debug_assert_eq!(self.by_key.len(), self.open.len()),
+            KeyBatching::Runs | KeyBatching::Mixed => debug_assert!(self.open.len() <= 1),
+        }
+    }
+}
+
+/// Where a message can go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    In(BatchIndex),
+    /// In a new batch, beside any that are open.
+    NewBatch,
+    /// In a new batch, once those that are open are sealed.
+    AfterSealing,
+}
+
+/// One of the open batches, until they are sealed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BatchIndex(usize);
+
+/// The buffer for a new batch, which the budget has been charged for.
+#[must_use]
+pub(super) struct Reservation {
+    members: Vec<u8>,
+    charge: usize,
+}
+
+/// The send budget has no room for the message. Nothing was charged.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct OverBudget;
+
+/// A batch that takes no more messages.
+pub(super) struct Sealed {
+    pub(super) entry: PendingEntry,
+    /// The capacity that it has given back, which the caller must release from the budget.
+    pub(super) freed: usize,
+}
+
+struct OpenBatch {
+    id: BatchId,
+    members: Vec<u8>,
+    count: u32,
+    /// The sequence ids of its first and its last member.
+    first: u64,
+    last: u64,
+    charge: usize,
+}
+
+impl OpenBatch {
+    #[inline(always)]
+    fn missing_capacity(&self, len: usize) -> usize {
+        (self.members.len() + len).saturating_sub(self.members.capacity())
+    }
+
+    fn seal(mut self, terms: &Terms, settings: &BatchSettings) -> Sealed {
+        // Shrinking may copy the batch, so a moderate share of spare capacity is left as it is. A very small one goes,
+        // since `Bytes` needs an allocation of its own to take over a buffer that is not full.
+        let spare = self.members.capacity() - self.members.len();
+        let freed = if spare > self.members.len() / 2 || spare < 64 { spare } else { 0 };
+        if freed > 0 {
+            self.members.shrink_to_fit();
+        }
+        let first = if settings.keys == KeyBatching::Grouped { self.last } else { self.first };
+        let mut body = Body::batch(self.members, self.count, terms.envelope.clone());
+        if settings.always_wraps {
+            body.keep_wrapper();
+        }
+        Sealed { entry: PendingEntry::new(self.id, body, first..=self.last, terms, self.charge - freed), freed }
+    }
+}
+
+/// A [dispatch key](dispatch_key), with its kind in the first byte.
+type Key = SmallVec<[u8; 24]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum KeyKind {
+    None,
+    /// An ordering key or a text key, which the broker takes as they are.
+    Plain,
+    Base64,
 }
 
 /// What the broker dispatches by. An empty key is a key, and a binary key is not the text that it travels as.
 #[inline]
-fn dispatch_key<'a>(fields: &Fields<'a>) -> (u8, &'a [u8]) {
+fn dispatch_key<'a>(fields: &Fields<'a>) -> (KeyKind, &'a [u8]) {
     match (fields.ordering_key, fields.key) {
-        (Some(key), _) => (1, key),
-        (None, Some(key)) => (1 + u8::from(fields.key_is_base64), key.as_bytes()),
-        (None, None) => (0, &[]),
+        (Some(key), _) => (KeyKind::Plain, key),
+        (None, Some(key)) if fields.key_is_base64 => (KeyKind::Base64, key.as_bytes()),
+        (None, Some(key)) => (KeyKind::Plain, key.as_bytes()),
+        (None, None) => (KeyKind::None, &[]),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::ops::RangeInclusive;
 
-    fn batches(mode: KeyBatching, keys: &[Option<&str>]) -> Vec<(u64, u64, u32)> {
-        let (mut batcher, mut sealed) = (Batcher::default(), Vec::new());
-        for (id, &key) in (0..).zip(keys) {
-            let fields = Fields { key: key.map(Into::into), ..Fields::default() };
-            let place = batcher.place(mode, &fields);
-            if place == Place::AfterSealing {
-                sealed.extend(batcher.seal(mode));
-            }
-            let index = if let Place::In(index) = place {
-                index
-            } else {
-                batcher.start(BatchId(id), mode, &fields, id, Vec::new())
-            };
-            batcher.grow(index, 64, 64);
-            batcher.append(index, &fields, id, b"x");
+    use super::*;
+    use crate::entry::Outgoing;
+    use crate::options::{Batching, ProducerOptions};
+    use crate::producer::sequencer::SequenceId;
+
+    struct Fixture {
+        batcher: Batcher,
+        memory: Memory,
+        next_id: u64,
+        /// The sequence ids and the number of messages of each sealed batch.
+        sealed: Vec<(RangeInclusive<u64>, u32)>,
+    }
+
+    impl Fixture {
+        fn new(batching: Batching, budget: usize) -> Self {
+            let settings = Settings::new(ProducerOptions::default().batching(batching));
+            let batcher = Batcher::new(&settings, 1 << 20);
+            Self { batcher, memory: Memory::new(budget, 0), next_id: 0, sealed: Vec::new() }
         }
-        sealed.extend(batcher.seal(mode));
-        assert_eq!(sealed.iter().map(|(entry, freed)| entry.charge + freed).sum::<usize>(), 64 * keys.len());
-        sealed.iter().map(|(entry, _)| (entry.first, entry.last, entry.body.count)).collect()
+
+        fn add(&mut self, message: &Outgoing<'_>) -> Result<Ticket, OverBudget> {
+            let offer = Offer::new(message, SequenceId { id: self.next_id, is_chosen: false });
+            let place = self.batcher.place(&offer);
+            if place == Place::AfterSealing {
+                self.seal();
+            }
+            let batch = if let Place::In(batch) = place {
+                self.batcher.grow(batch, offer.len, &mut self.memory)?;
+                batch
+            } else {
+                let reservation = self.batcher.reserve(offer.len, &mut self.memory)?;
+                if self.batcher.is_empty() {
+                    self.batcher.set_terms(Terms { chosen: offer.chosen, ..Terms::default() });
+                }
+                self.batcher.open(BatchId(self.next_id), &offer, reservation)
+            };
+            self.next_id += 1;
+            Ok(self.batcher.append(batch, &offer.fields, offer.sequence_id, offer.payload))
+        }
+
+        /// Adds a member of 128 bytes, and gives the capacity that the budget is then charged for.
+        fn add_128(&mut self) -> Result<usize, OverBudget> {
+            self.add(&Outgoing::new(&[0; 120]))?;
+            Ok(self.memory.send.used() - ENTRY_OVERHEAD)
+        }
+
+        /// Seals, empties the budget, and gives what sealing freed.
+        fn seal(&mut self) -> usize {
+            let mut all_freed = 0;
+            for Sealed { entry, freed } in self.batcher.seal() {
+                let view = entry.view().unwrap();
+                self.sealed.push((view.first..=view.last, view.body.count()));
+                self.memory.send.release(entry.charge() + freed);
+                all_freed += freed;
+            }
+            assert_eq!(self.memory.send.used(), 0);
+            all_freed
+        }
     }
 
     #[test]
-    fn a_batch_starts_at_the_size_of_the_last_doubles_up_to_the_limit_and_gives_back_much_spare_room() {
-        let (mut batcher, fields, mode) = (Batcher::default(), Fields::default(), KeyBatching::Runs);
-        assert_eq!(batcher.growth(Place::New, 10, 5000), (10, 10));
-        for (capacity, freed) in [(1280, 0), (1343, 63), (1344, 0), (1920, 0), (1921, 641)] {
-            batcher.start(BatchId(0), mode, &fields, 0, Vec::new());
-            batcher.grow(0, capacity, capacity);
-            (0..10).for_each(|id| _ = batcher.append(0, &fields, id, &[0; 120]));
-            let spare = capacity - 1280;
-            assert_eq!(batcher.growth(Place::In(0), spare, 5000), (0, 0));
-            assert_eq!(batcher.growth(Place::In(0), spare + 1, 5000), (1, capacity));
-            assert_eq!(batcher.growth(Place::In(0), spare + 1, capacity + 7), (1, 7));
-            assert_eq!((batcher.growth(Place::New, 10, 5000), batcher.messages, batcher.bytes), ((10, 10), 10, 1280));
-            assert_eq!(batcher.seal(mode).map(|(_, freed)| freed).collect::<Vec<_>>(), [freed]);
-            assert_eq!([5000, 100].map(|limit| batcher.growth(Place::New, 10, limit).1), [1300, 100]);
+    fn the_three_ways_with_keys() {
+        let batches = |keys| {
+            let mut fixture = Fixture::new(Batching::default().keys(keys), usize::MAX);
+            for key in [Some("a"), Some("b"), Some("b"), Some("a"), None, Some("")] {
+                let message = Outgoing::new("x");
+                fixture.add(&if let Some(key) = key { message.key(key) } else { message }).unwrap();
+            }
+            fixture.seal();
+            fixture.sealed
+        };
+        assert_eq!(batches(KeyBatching::Mixed), [(0..=5, 6)]);
+        assert_eq!(batches(KeyBatching::Runs), [(0..=0, 1), (1..=2, 2), (3..=3, 1), (4..=4, 1), (5..=5, 1)]);
+        assert_eq!(batches(KeyBatching::Grouped), [(2..=2, 2), (3..=3, 2), (4..=4, 1), (5..=5, 1)]);
+    }
+
+    #[test]
+    fn a_batch_doubles_up_to_the_limit_and_the_next_starts_at_its_size() {
+        let mut fixture = Fixture::new(Batching::default().max_bytes(700), usize::MAX);
+        assert_eq!([(); 5].map(|()| fixture.add_128().unwrap()), [128, 256, 512, 512, 700]);
+        assert_eq!(fixture.seal(), 60);
+        assert_eq!(fixture.add_128(), Ok(650));
+    }
+
+    #[test]
+    fn sealing_gives_back_spare_capacity_unless_it_is_a_moderate_share() {
+        for (members, freed) in [(5, 384), (6, 0), (8, 0)] {
+            let mut fixture = Fixture::new(Batching::default(), usize::MAX);
+            for _ in 0..members {
+                fixture.add_128().unwrap();
+            }
+            assert_eq!(fixture.seal(), freed);
         }
+    }
+
+    #[test]
+    fn a_short_budget_is_charged_the_least_and_a_full_one_nothing() {
+        let mut fixture = Fixture::new(Batching::default(), ENTRY_OVERHEAD + 400);
+        assert_eq!([(); 4].map(|()| fixture.add_128()), [Ok(128), Ok(256), Ok(384), Err(OverBudget)]);
+        assert_eq!(fixture.memory.send.used(), ENTRY_OVERHEAD + 384);
+        assert!(fixture.batcher.reserve(1, &mut fixture.memory).is_err());
+    }
+
+    #[test]
+    fn other_terms_or_too_many_bytes_start_another_batch() {
+        let mut fixture = Fixture::new(Batching::default().max_bytes(256), usize::MAX);
+        for _ in 0..3 {
+            fixture.add_128().unwrap();
+        }
+        fixture.add(&Outgoing::new("x").partition(0)).unwrap();
+        assert_eq!(fixture.sealed, [(0..=1, 2), (2..=2, 1)]);
+        assert_eq!(fixture.batcher.append_ordinary(&Fields::default(), 4, b""), None);
+    }
+
+    #[test]
+    fn the_short_way_leaves_growing_and_the_last_message_to_the_general_one() {
+        let mut fixture = Fixture::new(Batching::default().max_messages(7), usize::MAX);
+        let went_short = [(); 7].map(|()| {
+            let short = fixture.batcher.append_ordinary(&Fields::default(), 0, &[0; 120]);
+            if short.is_none() {
+                fixture.add_128().unwrap();
+            }
+            short.is_some()
+        });
+        assert_eq!(went_short, [false, false, false, true, false, true, false]);
+        assert!(fixture.batcher.is_full());
     }
 
     #[test]
@@ -238,13 +491,5 @@ mod tests {
         let empty = Fields { key: Some("".into()), key_is_base64: true, ..text };
         assert_ne!(dispatch_key(&empty), dispatch_key(&Fields::default()));
         assert_eq!(dispatch_key(&text), dispatch_key(&Fields { key: None, ordering_key: Some(b"aa=="), ..text }));
-    }
-
-    #[test]
-    fn the_three_ways_with_keys() {
-        let keys = [Some("a"), Some("b"), Some("b"), Some("a"), None, Some("")];
-        assert_eq!(batches(KeyBatching::Mixed, &keys), [(0, 5, 6)]);
-        assert_eq!(batches(KeyBatching::Runs, &keys), [(0, 0, 1), (1, 2, 2), (3, 3, 1), (4, 4, 1), (5, 5, 1)]);
-        assert_eq!(batches(KeyBatching::Grouped, &keys), [(2, 2, 2), (3, 3, 2), (4, 4, 1), (5, 5, 1)]);
     }
 }

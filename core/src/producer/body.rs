@@ -6,20 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::internal::batch::{Member, first_member, member_len, next_member, write_member};
 
-use crate::Outgoing;
-use crate::context::Cx;
-use crate::entry::{Envelope, SHARE_FROM};
+use crate::entry::{Envelope, Outgoing, SHARE_FROM};
+use crate::memory::Spares;
+use crate::time::millis;
 
 /// Batch members, even if there is only one. A lone member leaves as a plain message, unless it keeps its wrapper.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Body {
-    pub(super) members: Bytes,
+    members: Bytes,
     /// A lone member's payload, if it is shared with the caller rather than copied into `members`.
     shared: Option<Bytes>,
-    pub(super) count: u32,
+    count: u32,
     /// Whether it leaves as a batch even with one member.
     keeps_wrapper: bool,
-    pub(super) envelope: Option<Arc<Envelope>>,
+    envelope: Option<Arc<Envelope>>,
 }
 
 impl Body {
@@ -33,11 +33,12 @@ impl Body {
         Self { members, shared: None, count: 1, keeps_wrapper: false, envelope: None }
     }
 
+    /// One message that leaves without a batch's wrapper.
     #[inline(always)]
     pub(super) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
         let fields = message.fields();
         let shared = message.shared_payload().filter(|payload| payload.len() >= SHARE_FROM).cloned();
-        let copied = message.payload().filter(|_| shared.is_none()).unwrap_or_default();
+        let copied = if shared.is_some() { &[] } else { message.payload().unwrap_or_default() };
         let mut members = Vec::with_capacity(member_len(&fields, sequence_id, copied.len()));
         write_member(&fields, sequence_id, copied, &mut members);
         Self { members: members.into(), shared, count: 1, keeps_wrapper: false, envelope: message.envelope.clone() }
@@ -45,7 +46,8 @@ impl Body {
 
     /// One message that leaves as a batch.
     pub(super) fn batch_of_one(message: &Outgoing<'_>, sequence_id: u64) -> Self {
-        let (fields, payload) = (message.fields(), message.payload().unwrap_or_default());
+        let fields = message.fields();
+        let payload = message.payload().unwrap_or_default();
         let mut members = Vec::with_capacity(member_len(&fields, sequence_id, payload.len()));
         write_member(&fields, sequence_id, payload, &mut members);
         Self { keeps_wrapper: true, ..Self::batch(members, 1, message.envelope.clone()) }
@@ -54,6 +56,33 @@ impl Body {
     /// Has a sealed batch leave as one, however few members it got.
     pub(super) fn keep_wrapper(&mut self) {
         self.keeps_wrapper = true;
+    }
+
+    /// Turns a delay into the time of delivery, which is what the protocol has. The delay counts from now.
+    pub(super) fn fix_delivery_time(&mut self, calendar: impl FnOnce() -> u64) {
+        if let Some(envelope) = &mut self.envelope
+            && let Some(delay) = envelope.deliver_after
+        {
+            let envelope = Arc::make_mut(envelope);
+            envelope.deliver_after = None;
+            envelope.deliver_at = Some(calendar().saturating_add(millis(delay)));
+        }
+    }
+
+    /// How many messages it has.
+    #[inline(always)]
+    pub(super) fn count(&self) -> u32 {
+        self.count
+    }
+
+    #[inline(always)]
+    pub(super) fn envelope(&self) -> Option<&Envelope> {
+        self.envelope.as_deref()
+    }
+
+    /// Whether it is a copy whose payload is passed on as it was stored, with its compression and encryption.
+    pub(super) fn is_verbatim(&self) -> bool {
+        self.envelope().is_some_and(|envelope| envelope.encoding.verbatim.is_some())
     }
 
     #[inline(always)]
@@ -78,15 +107,14 @@ impl Body {
         self.members.len() + self.shared.as_ref().map_or(0, Bytes::len)
     }
 
-    /// Lets go of a body whose messages are stored.
+    /// Lets go of a body whose messages are stored. Gives any payload that it shares with the application.
     #[inline(always)]
-    pub(super) fn release(self, cx: &mut Cx<'_>) {
-        cx.memory.spares.keep(self.members);
-        if let Some(payload) = self.shared {
-            cx.io.drop_payload(payload);
-        }
+    pub(super) fn recycle(self, spares: &mut Spares) -> Option<Bytes> {
+        spares.keep(self.members);
+        self.shared
     }
 
+    /// One of its messages, to give back to the application.
     pub(super) fn message(&self, index: u32) -> Option<Outgoing<'static>> {
         let (member, payload) = self.iter().nth(index as usize)?;
         let payload = self.shared.clone().unwrap_or_else(|| self.members.slice(payload));
@@ -130,7 +158,7 @@ mod tests {
         let mut body = Body::batch(members, 2, None);
         body.renumber(300);
         assert_eq!([0, 1, 2].map(|index| body.sequence_id(index)), [Some(300), Some(301), None]);
-        let (first, second) = (body.message(0).unwrap(), body.message(1).unwrap());
+        let [first, second] = [0, 1].map(|index| body.message(index).unwrap());
         assert_eq!((first.payload(), first.get_key(), second.payload()), (Some(&b"one"[..]), Some("k"), None));
     }
 

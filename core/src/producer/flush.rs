@@ -1,70 +1,74 @@
-//! Callers who wait for earlier sends, and the failures that they must hear of.
+//! The flushes that wait for one partition.
 
-use std::sync::Arc;
+use super::send_queue::{EntryNumber, Progress};
+use crate::ids::OperationId;
 
-use crate::OperationId;
-use crate::losses::{Loss, Report};
-
-/// The flushes of one producer that have not ended.
+/// For each flush, the place in the partition's queue that it waits for. Entries that come later do not hold it up.
 #[derive(Default)]
-pub(super) struct Flushes {
-    waiting: Vec<Flush>,
+pub(super) struct FlushMarks {
+    /// Oldest first.
+    marks: Vec<Mark>,
 }
 
-struct Flush {
-    operation: OperationId,
-    /// Partitions that still have sends from before the flush, and one more until all have been asked.
-    parts: usize,
-    report: Report,
+struct Mark {
+    flush: OperationId,
+    /// The flush waits for the entries before this one.
+    end: EntryNumber,
+    until: FlushUntil,
 }
 
-impl Flushes {
-    /// `earlier` are the failures since the last flush. The caller adds a part for each partition that has sends
-    /// pending, and then ends one part of its own.
-    pub(super) fn start(&mut self, operation: OperationId, earlier: Report) {
-        self.waiting.push(Flush { operation, parts: 1, report: earlier });
+/// How far a flush waits for its sends to get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FlushUntil {
+    Settled,
+    /// Written to a socket, or settled without that.
+    Written,
+}
+
+impl FlushMarks {
+    pub(super) fn add(&mut self, flush: OperationId, end: EntryNumber, until: FlushUntil) {
+        debug_assert!(self.marks.last().is_none_or(|last| last.end <= end));
+        self.marks.push(Mark { flush, end, until });
     }
 
-    /// Makes the newest flush wait for one more partition.
-    pub(super) fn add_part(&mut self) {
-        if let Some(flush) = self.waiting.last_mut() {
-            flush.parts += 1;
-        }
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.marks.is_empty()
     }
 
-    /// Gives the flush's report if this was its last part.
-    pub(super) fn end_part(&mut self, operation: OperationId) -> Option<Report> {
-        let index = self.waiting.iter().position(|flush| flush.operation == operation)?;
-        self.waiting[index].parts -= 1;
-        (self.waiting[index].parts == 0).then(|| self.waiting.remove(index).report)
+    /// Whether the partition has to hear when the link has written what it was handed.
+    #[inline]
+    pub(super) fn waits_for_writes(&self) -> bool {
+        self.marks.iter().any(|mark| mark.until == FlushUntil::Written)
     }
 
-    /// Every flush that waits now reports the loss, even if another one ends first.
-    pub(super) fn failed(&mut self, loss: &Arc<Loss>) {
-        for flush in &mut self.waiting {
-            flush.report.add(loss);
-        }
+    /// Takes out the flushes that have no more to wait for here.
+    pub(super) fn take_reached(&mut self, progress: Progress) -> impl Iterator<Item = OperationId> {
+        let is_reached = move |mark: &mut Mark| {
+            mark.end <= progress.settled || (mark.until == FlushUntil::Written && mark.end <= progress.written)
+        };
+        self.marks.extract_if(.., is_reached).map(|mark| mark.flush)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
-    use crate::losses::Ledger;
 
     #[test]
-    fn a_flush_ends_with_its_last_part_and_each_waiting_one_hears_of_a_loss() {
-        let (mut flushes, first, second) = (Flushes::default(), OperationId(1), OperationId(2));
-        flushes.start(first, Report::default());
-        flushes.add_part();
-        flushes.start(second, Report::default());
-        flushes.failed(&Ledger::default().record(1, &Error::call("lost")));
-        assert!(flushes.end_part(first).is_none());
-        for operation in [second, first] {
-            let report = flushes.end_part(operation).unwrap();
-            assert!(report.error().is_some());
-            report.mark_given();
-        }
+    fn a_flush_for_writes_ends_with_the_write_or_the_outcome_and_any_other_only_with_the_outcome() {
+        let mut marks = FlushMarks::default();
+        marks.add(OperationId(1), EntryNumber::at(2), FlushUntil::Settled);
+        marks.add(OperationId(2), EntryNumber::at(2), FlushUntil::Written);
+        marks.add(OperationId(3), EntryNumber::at(3), FlushUntil::Written);
+        assert!(marks.waits_for_writes());
+        let mut reached = |settled, written| {
+            let progress = Progress { settled: EntryNumber::at(settled), written: EntryNumber::at(written) };
+            marks.take_reached(progress).map(OperationId::get).collect::<Vec<_>>()
+        };
+        assert!(reached(1, 1).is_empty());
+        assert_eq!(reached(1, 2), [2]);
+        assert_eq!(reached(3, 2), [1, 3]);
+        assert!(marks.is_empty() && !marks.waits_for_writes());
     }
 }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use geminga_proto::MessageId;
 
 use super::body::Body;
+use crate::entry::{Outgoing, Placement};
+use crate::error::Error;
+use crate::ids::{BatchId, ProducerId};
 use crate::losses::ReadMarks;
-use crate::{BatchId, Error, Outgoing, ProducerId};
 
 /// Names one accepted send until its batch is [settled](Settled).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,12 +69,14 @@ pub struct Settled {
     pub(super) outcome: Result<Sent, Arc<Failure>>,
 }
 
+/// Why the messages of one entry failed, and the messages themselves.
 #[derive(Debug)]
 pub(super) struct Failure {
     pub(super) error: Error,
     pub(super) fate: Fate,
     pub(super) body: Body,
-    pub(super) pinned: bool,
+    /// Whether the application chose the sequence ids, which the messages then keep when they are given back.
+    pub(super) has_chosen_ids: bool,
     pub(super) chosen_partition: Option<u32>,
     /// `None` for a send that no producer accepted, whose caller has the error in hand.
     pub(super) marks: Option<ReadMarks>,
@@ -184,9 +188,14 @@ impl SendError {
     /// The failure of a message that no producer accepted.
     #[cold]
     pub fn never_sent(error: Error, message: &Outgoing<'_>) -> Self {
-        let (body, pinned) = (Body::single(message, message.sequence_id.unwrap_or(0)), message.sequence_id.is_some());
-        let failure =
-            Failure { error, fate: Fate::NeverSent, body, pinned, chosen_partition: message.partition, marks: None };
+        let failure = Failure {
+            error,
+            fate: Fate::NeverSent,
+            body: Body::single(message, message.sequence_id.unwrap_or(0)),
+            has_chosen_ids: message.sequence_id.is_some(),
+            chosen_partition: message.chosen_partition(),
+            marks: None,
+        };
         Self { failure: Arc::new(failure), index: 0 }
     }
 
@@ -202,10 +211,12 @@ impl SendError {
 
     /// The message, to spool or send again. It keeps a sequence id or a partition only if the caller chose that.
     pub fn message(&self) -> Outgoing<'static> {
-        let Failure { body, pinned, chosen_partition, .. } = &*self.failure;
+        let Failure { body, has_chosen_ids, chosen_partition, .. } = &*self.failure;
         let mut message = body.message(self.index).unwrap_or_else(Outgoing::null);
-        message.sequence_id = body.sequence_id(self.index).filter(|_| *pinned);
-        message.partition = *chosen_partition;
+        if *has_chosen_ids {
+            message.sequence_id = body.sequence_id(self.index);
+        }
+        message.placement = chosen_partition.map_or(Placement::Open, Placement::Chosen);
         message
     }
 }

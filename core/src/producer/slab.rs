@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use geminga_proto::internal::batch::write_member_head;
 
-use crate::Outgoing;
+use crate::entry::Outgoing;
 
 /// It belongs to one partition. Its entries end in order, so at most two buffers are partly in use.
 #[derive(Default)]
@@ -31,8 +31,34 @@ impl Slab {
         write_member_head(&message.fields(), sequence_id, payload.len(), &mut self.head);
         self.room.extend_from_slice(&self.head);
         self.room.extend_from_slice(payload);
+        debug_assert_eq!(self.room.len(), len);
         self.room.split().freeze()
     }
 }
 
 const SIZE: usize = 8 << 10;
+
+#[cfg(test)]
+mod tests {
+    use geminga_proto::internal::batch::write_member;
+
+    use super::*;
+
+    #[test]
+    fn members_lie_side_by_side_and_stay_whole_when_a_buffer_is_full() {
+        let message = Outgoing::new(&[7; 500]).key("k");
+        let mut expected = Vec::new();
+        write_member(&message.fields(), 1, &[7; 500], &mut expected);
+        let mut slab = Slab::default();
+        let members: Vec<_> = (0..40).map(|_| slab.write(&message, 1, expected.len())).collect();
+        assert!(members.iter().all(|member| *member == expected));
+        assert_eq!(members[0].as_ptr_range().end, members[1].as_ptr());
+    }
+
+    #[test]
+    fn only_small_members_behind_many_entries_go_there() {
+        assert!(Slab::suits(512, 32));
+        assert!(!Slab::suits(513, 32));
+        assert!(!Slab::suits(512, 31));
+    }
+}

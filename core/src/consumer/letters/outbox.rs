@@ -127,7 +127,7 @@ impl Outbox {
         }
         let Some(producer) = self.producer(cx, producers)? else { return Ok(()) };
         while let Some(letter) = self.waiting.pop_front() {
-            match producer.send(cx, &letter.copy(subscription), None) {
+            match producer.send(cx, &letter.copy(subscription)) {
                 Ok(ticket) => accepted(ticket.batch(), letter),
                 Err(NotAccepted::Failed(error)) => {
                     // It goes to the back, so that one letter that never fits cannot hold up the rest.

@@ -1,0 +1,71 @@
+//! What a producer lends to its partitions.
+
+use super::key_supply::KeySupply;
+use super::outcomes::Outcomes;
+use super::schema_versions::SchemaVersions;
+use super::settings::Settings;
+use crate::context::Cx;
+use crate::event::Event;
+use crate::ids::{Handle, OperationId, ProducerId};
+use crate::signal::{Signal, Target};
+
+/// The mechanisms that a producer has once for all its partitions, and the way to whoever listens to it.
+pub(super) struct Common {
+    pub(super) id: ProducerId,
+    /// Who gets the events in place of the event loop, such as a consumer that sends dead letters.
+    pub(super) owner: Option<Target>,
+    pub(super) settings: Settings,
+    pub(super) outcomes: Outcomes,
+    pub(super) schema_versions: SchemaVersions,
+    /// Only a producer that encrypts has it.
+    pub(super) keys: Option<KeySupply>,
+    #[cfg(test)]
+    pub(super) fast_paths: FastPathSwitch,
+}
+
+impl Common {
+    #[inline(always)]
+    pub(super) fn emit(&self, cx: &mut Cx<'_>, event: Event) {
+        match self.owner {
+            Some(owner) => cx.io.signal(owner, Signal::Owned(event)),
+            None => cx.io.event(event),
+        }
+    }
+
+    pub(super) fn state_changed(&self, cx: &mut Cx<'_>) {
+        if self.owner.is_none() {
+            cx.io.state_changed(Handle::Producer(self.id));
+        }
+    }
+
+    /// Ends one part of a flush, and with the last part the flush.
+    pub(super) fn end_flush_part(&mut self, cx: &mut Cx<'_>, flush: OperationId) {
+        if let Some(report) = self.outcomes.end_flush_part(flush) {
+            cx.io.done_reporting(flush, report);
+        }
+    }
+
+    /// Takes a fast path, which gives `None` if it does not apply and has done nothing.
+    ///
+    /// Every fast path goes through here, so that a test can switch them all off and compare.
+    #[inline(always)]
+    pub(super) fn fast_path<T>(&mut self, path: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        #[cfg(test)]
+        if self.fast_paths.is_off {
+            return None;
+        }
+        let result = path(self);
+        #[cfg(test)]
+        if result.is_some() {
+            self.fast_paths.times_taken += 1;
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+#[derive(Default)]
+pub(crate) struct FastPathSwitch {
+    pub(crate) is_off: bool,
+    pub(crate) times_taken: u64,
+}
