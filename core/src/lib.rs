@@ -70,6 +70,7 @@ mod backoff;
 mod cipher;
 mod client;
 mod consumer;
+mod consumer_stats;
 mod context;
 mod credentials;
 mod deferred;
@@ -90,12 +91,14 @@ mod memory;
 mod net;
 mod options;
 mod partition_count;
+mod position;
 mod producer;
 mod query;
 mod quirks;
 mod random;
 mod registry;
 mod request;
+mod saved_position;
 #[cfg(feature = "schema")]
 pub mod schema;
 mod schema_info;
@@ -111,7 +114,8 @@ pub use geminga_proto::{Address, Compression, ErrorCode, MessageId, ParseIdError
 
 pub use self::backoff::Backoff;
 pub use self::client::{Client, ConsumerRef, ProducerRef, TableViewRef, Usage};
-pub use self::consumer::{ConsumerStats, SavedPosition, TableChange};
+pub use self::consumer::TableChange;
+pub use self::consumer_stats::ConsumerStats;
 pub use self::credentials::Credentials;
 pub use self::entry::{Ciphertext, Message, Outgoing};
 pub use self::error::{Error, ErrorKind, KeyFault, TlsFault};
@@ -128,5 +132,6 @@ pub use self::options::{
 };
 pub use self::producer::{Fate, KeyHash, NotAccepted, Router, Routing, SendError, Sent, Settled, Ticket};
 pub use self::request::{AuthStep, CredentialsRequest, Dial, Request};
+pub use self::saved_position::SavedPosition;
 pub use self::schema_info::{SchemaInfo, SchemaKind};
 pub use self::time::Clock;

@@ -46,14 +46,6 @@ impl<K: Copy + Eq + Hash, V> Registry<K, V> {
         self.slots.iter().map(|(key, _)| key)
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
-        self.slots.iter().map(|(_, value)| &**value)
-    }
-
-    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.slots.iter_mut().map(|(_, value)| &mut **value)
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.slots.len()
     }

@@ -22,7 +22,7 @@ pub(crate) enum Target {
     Consumer(ConsumerId),
     Source(ConsumerId, SourceId),
     /// The dead-letter and retry copies of one consumer.
-    Letters(ConsumerId),
+    DeadLetters(ConsumerId),
     Coordinators,
     Coordinator(u32),
     Transaction(TransactionId),

@@ -76,6 +76,11 @@ impl Timer {
         self.0.is_some()
     }
 
+    /// Whether `alarm` is this timer's, without taking it.
+    pub(crate) fn is(&self, alarm: Alarm) -> bool {
+        self.0 == Some(alarm)
+    }
+
     /// Whether `alarm` is this timer's. If so, the timer is no longer armed.
     pub(crate) fn rang(&mut self, alarm: Alarm) -> bool {
         self.0.take_if(|own| *own == alarm).is_some()

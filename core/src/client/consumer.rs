@@ -3,7 +3,7 @@ use std::time::Duration;
 use geminga_proto::{MessageId, TopicName};
 
 use super::Client;
-use crate::consumer::Consumer;
+use crate::consumer::{AckType, Consumer};
 use crate::context::Cx;
 use crate::{Clock, ConsumerId, Error, Message, OperationId, Output, SavedPosition, StartAt, Status, TransactionId};
 
@@ -41,7 +41,7 @@ impl<'a> ConsumerRef<'a> {
         if self.client.ack_quietly(self.id, &id) {
             return Ok(());
         }
-        self.run(clock, |cx, consumer| consumer.ack(cx, id, false))
+        self.run(clock, |cx, consumer| consumer.ack(cx, id, AckType::Individual))
     }
 
     /// Queues an ack for each id, or for none if one is refused.
@@ -51,18 +51,18 @@ impl<'a> ConsumerRef<'a> {
 
     /// Queues an ack for this message and all before it in its partition. Exclusive and Failover only.
     pub fn ack_cumulative(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
-        self.run(clock, |cx, consumer| consumer.ack(cx, id, true))
+        self.run(clock, |cx, consumer| consumer.ack(cx, id, AckType::Cumulative))
     }
 
     /// Sends acks at once; the operation ends when the broker has handled them. For part of a batch, that has an effect
     /// only if the broker has batch-index acks on.
     pub fn ack_confirmed(&mut self, clock: &impl Clock, ids: &[MessageId]) -> Result<OperationId, Error> {
-        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, false, None))
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, AckType::Individual, None))
     }
 
     /// As [`ack_confirmed`](Self::ack_confirmed), for a cumulative ack.
     pub fn ack_cumulative_confirmed(&mut self, clock: &impl Clock, id: MessageId) -> Result<OperationId, Error> {
-        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], true, None))
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], AckType::Cumulative, None))
     }
 
     /// Acknowledges within a transaction. The commit waits for the operation, and fails if it does.
@@ -72,7 +72,7 @@ impl<'a> ConsumerRef<'a> {
         transaction: TransactionId,
         ids: &[MessageId],
     ) -> Result<OperationId, Error> {
-        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, false, Some(transaction)))
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, AckType::Individual, Some(transaction)))
     }
 
     /// As [`ack_in`](Self::ack_in), for a cumulative ack.
@@ -82,7 +82,7 @@ impl<'a> ConsumerRef<'a> {
         transaction: TransactionId,
         id: MessageId,
     ) -> Result<OperationId, Error> {
-        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], true, Some(transaction)))
+        self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], AckType::Cumulative, Some(transaction)))
     }
 
     /// Sends the queued acks now.

@@ -66,7 +66,7 @@ impl Parts {
     ) -> Option<T> {
         let consumer = self.consumers.get_mut(&id)?;
         let result = call(cx, consumer);
-        consumer.settle(cx);
+        consumer.finish_call(cx);
         if consumer.is_gone() {
             self.consumers.remove(&id);
         }
@@ -119,9 +119,9 @@ impl Parts {
             (Target::Source(id, source), signal) => {
                 self.with_consumer(cx, id, |cx, consumer| consumer.handle_source(cx, source, signal));
             }
-            (Target::Letters(id), signal) => {
+            (Target::DeadLetters(id), signal) => {
                 if let Some(consumer) = self.consumers.get_mut(&id) {
-                    consumer.handle_letters(cx, &mut self.producers, signal);
+                    consumer.handle_dead_letters(cx, &mut self.producers, signal);
                 }
                 self.with_consumer(cx, id, |_, _| {});
             }

@@ -13,7 +13,7 @@ pub struct TableViewRef<'a> {
 
 impl<'a> TableViewRef<'a> {
     pub(super) fn new(client: &'a mut Client, id: ConsumerId) -> Result<Self, Error> {
-        match client.parts.consumers.get(&id).map(|consumer| consumer.table.is_some()) {
+        match client.parts.consumers.get(&id).map(|consumer| consumer.table().is_some()) {
             Some(true) => Ok(Self { client, id }),
             Some(false) => Err(Error::call("this is not a table view")),
             None => Err(Error::closed("table view")),
@@ -22,17 +22,17 @@ impl<'a> TableViewRef<'a> {
 
     /// The key's latest message.
     pub fn get(&self, key: &str) -> Option<&Message> {
-        self.table()?.values.get(key)
+        self.table()?.get(key)
     }
 
     /// Every key with its latest message, in the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Message)> {
-        self.table().into_iter().flat_map(|table| &table.values).map(|(key, message)| (&**key, message))
+        self.table().into_iter().flat_map(Table::iter)
     }
 
     /// How many keys there are.
     pub fn len(&self) -> usize {
-        self.table().map_or(0, |table| table.values.len())
+        self.table().map_or(0, Table::len)
     }
 
     /// Whether there are no keys.
@@ -50,7 +50,9 @@ impl<'a> TableViewRef<'a> {
     /// Starts following changes. With `existing`, every present key comes first, so that nothing falls in between.
     pub fn watch(&mut self, existing: bool) -> WatchId {
         let id = WatchId(self.client.shared.outbox.serial());
-        self.table_mut().into_iter().for_each(|table| table.watch(id, existing));
+        if let Some(table) = self.table_mut() {
+            table.watch(id, existing);
+        }
         id
     }
 
@@ -62,14 +64,16 @@ impl<'a> TableViewRef<'a> {
 
     /// Stops following changes.
     pub fn unwatch(&mut self, watch: WatchId) {
-        self.table_mut().into_iter().for_each(|table| table.unwatch(watch));
+        if let Some(table) = self.table_mut() {
+            table.unwatch(watch);
+        }
     }
 
     fn table(&self) -> Option<&Table> {
-        self.client.parts.consumers.get(&self.id)?.table.as_deref()
+        self.client.parts.consumers.get(&self.id)?.table()
     }
 
     fn table_mut(&mut self) -> Option<&mut Table> {
-        self.client.parts.consumers.get_mut(&self.id)?.table.as_deref_mut()
+        self.client.parts.consumers.get_mut(&self.id)?.table_mut()
     }
 }

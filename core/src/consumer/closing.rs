@@ -1,201 +1,141 @@
-//! A consumer's end: finishing the work in hand, sending the last acks, and detaching.
+//! The stages and deadlines of a consumer's close, and what each caller is told at the end.
 
 use std::time::Duration;
 
-use super::{Consumer, Phase};
-use crate::context::Cx;
-use crate::event::Opened;
+use geminga_proto::TopicName;
+
+use crate::error::Error;
+use crate::ids::OperationId;
 use crate::time::Time;
-use crate::{Error, ErrorKind, Event, Handle, OperationId, Output};
 
 pub(super) struct Closing {
-    /// Each with whether it is a drain.
-    operations: Vec<(OperationId, bool)>,
     stage: Stage,
+    /// When all must be over.
     deadline: Time,
+    /// The closes and drains that wait for the end.
+    waiters: Vec<Waiter>,
+    /// The first thing that went wrong.
     error: Option<Error>,
-    /// What a drain has left undone. A plain close never promised to wait for that.
-    work_left: Option<Error>,
+    /// How many messages the application had neither acked nor nacked when the acks ended.
+    work_left: usize,
+    /// The topics that the client counts the consumer as leaving: see [`Departures`](crate::departures::Departures).
+    topics: Vec<TopicName>,
 }
 
-#[derive(PartialEq)]
-enum Stage {
-    /// Waiting for the application to ack or nack what it has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    /// Waiting for the application to ack or nack what it has. Only a drain has this stage.
     Draining,
     /// Waiting for acks and dead letters to leave.
     Flushing,
+    /// Waiting for the brokers to confirm the close. No more acks are taken.
     Detaching,
 }
 
+struct Waiter {
+    operation: OperationId,
+    is_drain: bool,
+}
+
 impl Closing {
-    pub(super) fn takes_acks(&self) -> bool {
-        self.stage != Stage::Detaching
+    /// A plain close, which must be over by `deadline`.
+    pub(super) fn new(deadline: Time, topics: Vec<TopicName>) -> Self {
+        Self { stage: Stage::Flushing, deadline, waiters: Vec::new(), error: None, work_left: 0, topics }
+    }
+
+    /// A drain that may take `time` in all. Also gives when its first stage must end: the last tenth of the time, within
+    /// limits, is kept for the close itself.
+    pub(super) fn drain(now: Time, time: Duration, topics: Vec<TopicName>) -> (Self, Time) {
+        let for_closing = (time / 10).clamp(SHORTEST_CLOSE, Duration::from_secs(2));
+        let closing = Self { stage: Stage::Draining, ..Self::new(now + time.max(SHORTEST_CLOSE), topics) };
+        (closing, now + time.saturating_sub(for_closing))
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    pub(super) fn add_waiter(&mut self, operation: OperationId, is_drain: bool) {
+        self.waiters.push(Waiter { operation, is_drain });
+    }
+
+    /// Stops waiting for the application. What is left may take until `latest` at most. Gives the deadline.
+    pub(super) fn start_flushing(&mut self, latest: Time) -> Time {
+        debug_assert_eq!(self.stage, Stage::Draining);
+        self.stage = Stage::Flushing;
+        self.deadline = self.deadline.min(latest);
+        self.deadline
+    }
+
+    pub(super) fn start_detaching(&mut self, work_left: usize) {
+        debug_assert_eq!(self.stage, Stage::Flushing);
+        self.stage = Stage::Detaching;
+        self.work_left = work_left;
+    }
+
+    /// Nothing more is waited for.
+    pub(super) fn abandon(&mut self, error: Error) {
+        self.note(error);
+        self.stage = Stage::Detaching;
     }
 
     pub(super) fn note(&mut self, error: Error) {
         self.error.get_or_insert(error);
     }
-}
 
-impl Consumer {
-    /// With `drain`, first waits for the messages that were handed over, and is closed within that time.
-    pub(crate) fn close(&mut self, cx: &mut Cx<'_>, operation: Option<OperationId>, drain: Option<Duration>) {
-        let target = self.target();
-        let waiter = operation.map(|operation| (operation, drain.is_some()));
-        match &mut self.phase {
-            Phase::Closing(closing) => {
-                closing.operations.extend(waiter);
-                if drain.is_none() && closing.stage == Stage::Draining {
-                    (closing.stage, closing.deadline) =
-                        (Stage::Flushing, closing.deadline.min(cx.operation_deadline()));
-                    cx.io.timers().set(&mut self.timer, closing.deadline, target);
-                }
-                return;
-            }
-            Phase::Gone => {
-                return operation.into_iter().for_each(|operation| cx.io.done(operation, Ok(Output::Nothing)));
-            }
-            Phase::Opening => self.announce_open(cx, Err(Error::closed("consumer"))),
-            Phase::Open | Phase::Failed(_) => {}
-        }
-        let deadline = drain.map_or(cx.operation_deadline(), |time| cx.io.now() + time.max(SHORTEST_DRAIN));
-        // The last part of a drain's time is kept for the close itself.
-        let first_alarm = drain.map_or(deadline, |time| {
-            cx.io.now() + time.saturating_sub((time / 10).clamp(SHORTEST_DRAIN, Duration::from_secs(2)))
-        });
-        cx.io.timers().set(&mut self.timer, first_alarm, target);
-        let stage = if drain.is_some() { Stage::Draining } else { Stage::Flushing };
-        self.phase = Phase::Closing(Box::new(Closing {
-            operations: Vec::from_iter(waiter),
-            stage,
-            deadline,
-            error: None,
-            work_left: None,
-        }));
-        self.leaving = self.by_topic.keys().cloned().collect();
-        self.leaving.iter().for_each(|topic| cx.departures.close_started(topic));
-        self.common.draining = true;
-        self.discovery.stop(cx);
-        self.end_catch_ups(cx, Err(Error::closed("consumer")), |_| true);
-        self.each(|source, _| source.stop_delivering(cx));
-        self.common.announce(cx);
-        self.common.state_changed(cx);
-    }
-
-    pub(super) fn closing_alarm(&mut self, cx: &mut Cx<'_>) {
-        let (error, target) = (self.timed_out(cx, "closing the consumer, so its last acks may be lost"), self.target());
-        let Phase::Closing(closing) = &mut self.phase else { return };
-        if closing.stage == Stage::Draining {
-            closing.stage = Stage::Flushing;
-            return cx.io.timers().set(&mut self.timer, closing.deadline, target);
-        }
-        self.abandon(cx, error);
-    }
-
-    /// A copy could not be published while closing. Its original stays unacknowledged.
-    pub(super) fn abandon_letters(&mut self, cx: &mut Cx<'_>, error: Error) {
-        if let Phase::Closing(closing) = &mut self.phase
-            && closing.stage != Stage::Draining
-        {
-            closing.note(error);
-            self.letters.iter_mut().for_each(|letters| letters.stop(cx));
-        }
-    }
-
-    pub(super) fn continue_closing(&mut self, cx: &mut Cx<'_>) {
-        let target = self.target();
-        let Phase::Closing(closing) = &mut self.phase else { return };
-        if closing.stage == Stage::Draining && !self.sources.values().any(|source| source.has_work()) {
-            (closing.stage, closing.deadline) = (Stage::Flushing, closing.deadline.min(cx.operation_deadline()));
-            cx.io.timers().set(&mut self.timer, closing.deadline, target);
-        }
-        if closing.stage == Stage::Flushing {
-            self.sources.values_mut().for_each(|source| source.flush_acks(cx));
-            let owed = self.common.options.durable && self.sources.values().any(|source| source.owes_acks());
-            if owed || self.letters.as_ref().is_some_and(|letters| !letters.is_empty()) {
-                return;
-            }
-            closing.stage = Stage::Detaching;
-            let left: usize = self.sources.values().map(|source| source.work_count()).sum();
-            if left > 0 {
-                let text = format_args!(
+    /// What each waiter is told. Only a drain fails for work that was left: a plain close never promised to wait for it.
+    pub(super) fn results(&self) -> impl Iterator<Item = (OperationId, Result<(), Error>)> {
+        self.waiters.iter().map(|waiter| {
+            let result = match (&self.error, self.work_left) {
+                (Some(error), _) => Err(error.clone()),
+                (None, left @ 1..) if waiter.is_drain => Err(Error::timeout(format_args!(
                     "draining: {left} of the messages handed over had no ack or nack, and will come again"
-                );
-                closing.work_left = Some(Error::timeout(text));
-            }
-            let ended = self
-                .by_topic
-                .values()
-                .filter(|id| self.sources.get_mut(id).is_some_and(|source| source.close(cx, closing.deadline)));
-            self.common.notes.extend(ended.map(|&id| super::Note::Closed(id, None)).collect::<Vec<_>>());
-        }
-        if closing.stage == Stage::Detaching && self.sources.is_empty() && self.common.notes.is_empty() {
-            for &(operation, is_drain) in &closing.operations {
-                let work_left = if is_drain { closing.work_left.clone() } else { None };
-                cx.io.done(operation, closing.error.clone().or(work_left).map_or(Ok(Output::Nothing), Err));
-            }
-            self.stop(cx, &Error::closed("consumer"));
-            self.leaving.drain(..).for_each(|topic| cx.departures.close_ended(&topic));
-            self.phase = Phase::Gone;
-            self.common.state_changed(cx);
-        }
+                ))),
+                (None, _) => Ok(()),
+            };
+            (waiter.operation, result)
+        })
     }
 
-    pub(super) fn source_closed(&mut self, cx: &mut Cx<'_>, id: crate::ids::SourceId, error: Option<Error>) {
-        if let (Phase::Closing(closing), Some(error), true) = (&mut self.phase, error, self.common.options.durable) {
-            closing.note(
-                Error::new(
-                    ErrorKind::Undelivered,
-                    "the broker did not confirm the close, so the last acks may be lost",
-                )
-                .because(error),
-            );
-        }
-        self.remove_source(cx, id, &Error::closed("consumer"));
-    }
-
-    pub(super) fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
-        let (subscription, logged) = (self.common.options.subscription.clone(), error.clone());
-        cx.io.log(move || tracing::warn!(%subscription, error = %logged, "consumer failed"));
-        match &mut self.phase {
-            Phase::Opening => {
-                self.phase = Phase::Gone;
-                self.announce_open(cx, Err(error.clone()));
-            }
-            Phase::Open => self.phase = Phase::Failed(error.clone()),
-            Phase::Closing(_) | Phase::Failed(_) | Phase::Gone => return,
-        }
-        self.stop(cx, &error);
-        self.common.announce(cx);
-        self.common.state_changed(cx);
-    }
-
-    /// Ends it at once, even while it is closing.
-    pub(crate) fn abandon(&mut self, cx: &mut Cx<'_>, error: Error) {
-        let Phase::Closing(closing) = &mut self.phase else { return self.fail(cx, error) };
-        closing.note(error.clone());
-        closing.stage = Stage::Detaching;
-        self.stop(cx, &error);
-    }
-
-    pub(super) fn announce_open(&self, cx: &mut Cx<'_>, result: Result<(), Error>) {
-        cx.io.event(Event::Opened(Opened { handle: Handle::Consumer(self.common.id), result }));
-    }
-
-    fn stop(&mut self, cx: &mut Cx<'_>, error: &Error) {
-        cx.io.timers().cancel(&mut self.timer);
-        self.discovery.stop(cx);
-        self.end_catch_ups(cx, Err(error.clone()), |_| true);
-        self.by_topic
-            .values()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.remove_source(cx, id, error));
-        self.letters.iter_mut().for_each(|letters| letters.stop(cx));
-        self.common.keys.stop(cx);
-        self.common.schemas.stop(cx);
+    pub(super) fn topics(&self) -> &[TopicName] {
+        &self.topics
     }
 }
 
-const SHORTEST_DRAIN: Duration = Duration::from_millis(100);
+/// Even a drain with no time at all leaves this much for its acks to go out.
+const SHORTEST_CLOSE: Duration = Duration::from_millis(100);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::consumer::testing::second;
+
+    #[test]
+    fn a_drain_keeps_the_end_of_its_time_for_the_close() {
+        let ms = |count| second(0) + Duration::from_millis(count);
+        for (time, first_stage, deadline) in
+            [(0, 0, 100), (500, 400, 500), (10_000, 9000, 10_000), (60_000, 58_000, 60_000)]
+        {
+            let (closing, alarm) = Closing::drain(second(0), Duration::from_millis(time), Vec::new());
+            assert_eq!((alarm, closing.deadline()), (ms(first_stage), ms(deadline)));
+        }
+    }
+
+    #[test]
+    fn work_that_is_left_fails_only_a_drain_and_an_error_fails_all() {
+        let (mut closing, _) = Closing::drain(second(0), Duration::from_secs(60), Vec::new());
+        closing.add_waiter(OperationId(1), true);
+        closing.add_waiter(OperationId(2), false);
+        assert_eq!(closing.start_flushing(second(30)), second(30));
+        let failures = |closing: &Closing| closing.results().map(|(_, result)| result.is_err()).collect::<Vec<_>>();
+        assert_eq!(failures(&closing), [false, false]);
+        closing.start_detaching(1);
+        assert_eq!(failures(&closing), [true, false]);
+        closing.abandon(Error::closed("client"));
+        assert_eq!(failures(&closing), [true, true]);
+    }
+}

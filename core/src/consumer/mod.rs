@@ -1,478 +1,402 @@
-//! A consumer: one queue of messages over any number of topics and partitions. Readers and table views are consumers too.
+//! A consumer: one stream of messages from any number of topics and partitions. A reader is a consumer that keeps its own
+//! position, and a table view is a reader that puts its messages into a map.
+//!
+//! Each level owns the one below, and hears from it by [`SourceEvent`]s:
+//!
+//! | Coordinator | One for each | Job |
+//! |---|---|---|
+//! | [`Consumer`] | handle | Opening and closing. It keeps a source for each topic that [`Discovery`] finds, and takes messages from them in turn |
+//! | [`Source`] | partition | Attaching to the broker, seeking, and requests that the broker answers |
+//! | [`Delivery`](delivery::Delivery) | partition | Permits, hand-over, acks and nacks |
+//!
+//! [`Operations`] and [`DeadLetters`] are coordinators beside the sources, for calls that wait for several of them and for
+//! copies to other topics.
 
-mod acks;
-mod block_watch;
 mod catch_up;
-mod chunks;
 mod closing;
-mod cursor;
+mod common;
 mod data_keys;
+mod dead_letters;
+mod delivery;
 mod discovery;
-mod held;
-mod letters;
-mod open;
+mod fan_out;
+mod identity;
+mod inbox;
 mod operations;
-mod original;
 mod pattern;
-mod permits;
-mod position;
-mod position_map;
-mod redelivery;
-mod resume;
-mod rewind_pace;
-mod schemas;
+mod pattern_search;
+mod plan;
+mod settings;
 mod source;
-mod sources;
-mod stats;
+mod source_event;
+mod source_set;
+mod start;
 mod table;
+#[cfg(test)]
+mod testing;
+mod writer_schemas;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use geminga_proto::internal::direct::Position;
-use geminga_proto::internal::source_of;
+use geminga_proto::internal::{pb, source_of};
 use geminga_proto::{ErrorCode, MessageId, ServiceUrl, TopicName};
 
-use self::catch_up::CatchUp;
-use self::closing::Closing;
-use self::cursor::Mark;
-use self::data_keys::DataKeys;
+use self::catch_up::Goal;
+use self::closing::{Closing, Stage};
+use self::common::Common;
+use self::dead_letters::{DeadLetters, LetterEvent};
+pub(crate) use self::delivery::AckType;
 use self::discovery::{Discovery, Found};
-use self::letters::{Letter, Letters, Posted};
-pub(crate) use self::open::Kind;
-use self::operations::Gather;
-pub use self::position::SavedPosition;
-use self::schemas::WriterSchemas;
-use self::source::{Origin, Part, Source};
-pub use self::stats::ConsumerStats;
+use self::fan_out::Purpose;
+use self::identity::{Identity, Origin};
+use self::operations::{Ended, Operations, Scope};
+use self::pattern_search::Matches;
+pub(crate) use self::plan::Kind;
+use self::plan::Plan;
+use self::settings::Settings;
+use self::source::{RequestKind, Source};
+use self::source_event::SourceEvent;
+use self::source_set::SourceSet;
+use self::start::{Start, named_message};
 pub(crate) use self::table::Table;
 pub use self::table::TableChange;
 use crate::context::Cx;
 use crate::entry::{Arrival, Message};
-use crate::ids::SourceId;
+use crate::error::{Error, ErrorKind};
+use crate::event::{Event, Opened, Output, State, Status};
+use crate::ids::{ConsumerId, Handle, OperationId, ProducerId, SourceId, TransactionId, WatchId};
 use crate::memory::ReceiveBudget;
+use crate::options::StartAt;
 use crate::producer::Producer;
 use crate::registry::Registry;
+use crate::saved_position::SavedPosition;
 use crate::signal::{Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;
-use crate::{
-    ConsumerId, ConsumerOptions, Error, ErrorKind, Event, Handle, OperationId, ProducerId, StartAt, State, Status,
-    WatchId,
-};
 
 pub(crate) struct Consumer {
     common: Common,
     phase: Phase,
+    role: Role,
+    /// Where the user has asked it to start.
     start: StartAt,
-    by_pattern: bool,
     discovery: Discovery,
-    /// Whether the first set of topics is known.
-    discovered: bool,
-    sources: Registry<SourceId, Source>,
-    by_topic: BTreeMap<TopicName, SourceId>,
-    all_started: bool,
-    /// Sources that are gone, latest last.
-    retired: VecDeque<SourceId>,
-    /// Topics that were given up while others go on.
-    lost: BTreeMap<TopicName, Error>,
-    /// Where a reader stood in topics that it has no source for, so that its position stays whole.
-    last_places: Option<SavedPosition>,
-    gathers: BTreeMap<OperationId, Gather>,
-    catch_ups: Vec<CatchUp>,
-    probing: bool,
-    end_marks: BTreeMap<SourceId, Mark>,
-    at_end: bool,
-    letters: Option<Box<Letters>>,
-    pub(crate) table: Option<Box<Table>>,
-    /// The topics that the client counts it as leaving.
-    leaving: Vec<TopicName>,
-    open_deadline: Time,
-    /// The deadline for opening or closing.
+    sources: SourceSet,
+    operations: Operations,
+    /// The deadline for opening, or for the current stage of closing.
     timer: Timer,
 }
 
-/// What a consumer's sources share.
-struct Common {
-    id: ConsumerId,
-    options: ConsumerOptions,
-    reader: Option<ReaderMode>,
-    name: String,
-    fetch_schemas: bool,
-    /// Sources that have not been ready to deliver yet.
-    unstarted: usize,
-    paused: bool,
-    draining: bool,
-    /// Whether so many dead letters wait to be stored that no more messages are asked for.
-    letters_backed_up: bool,
-    /// Whether a receive has found nothing since the last message.
-    wanted: bool,
-    /// Whether a readable event is owed.
-    armed: bool,
-    /// Acks are being collected for a confirmed call, so the group must not leave by itself.
-    confirming: bool,
-    /// Sources that may have something, served in turn.
-    ready: VecDeque<SourceId>,
-    /// What receive must tell the application before the next message.
-    notices: VecDeque<Error>,
-    notes: VecDeque<Note>,
-    keys: DataKeys,
-    schemas: WriterSchemas,
-}
-
-#[derive(Clone, Copy)]
-struct ReaderMode {
-    track_work: bool,
-    stop_at_end: bool,
-}
-
-/// What a source tells its consumer.
-enum Note {
-    Failed(SourceId, Error),
-    Closed(SourceId, Option<Error>),
-    Migrated(SourceId, Box<ServiceUrl>),
-    Part(OperationId, SourceId, Result<Part, Error>),
-    Forward(Box<Letter>),
-}
-
 enum Phase {
-    Opening,
+    Opening(Opening),
     Open,
+    /// It has stopped for good, and every call gives this error until it is closed.
     Failed(Error),
     Closing(Box<Closing>),
+    /// The client removes it at the end of the current call.
     Gone,
 }
 
+struct Opening {
+    deadline: Time,
+    /// Whether the broker has yet to say which name the retry topic has.
+    awaits_retry_topic: bool,
+    /// Whether the first set of topics is known. Those start where the user has asked, and later ones at their beginning.
+    knows_topics: bool,
+    /// Whether all those have started. A table view, and a reader that stops at the end, have one more step after that.
+    has_started: bool,
+}
+
+enum Role {
+    /// With its dead letters, if it has such a policy.
+    Subscription(Option<Box<DeadLetters>>),
+    Reader,
+    TableView(Box<Table>),
+}
+
+/// Opening, and the set of sources.
 impl Consumer {
-    /// [`receive`](Self::receive) where that needs no clock and sets nothing off.
-    #[inline(always)]
-    pub(crate) fn receive_quietly(&mut self, budget: &mut ReceiveBudget) -> Option<Message> {
-        let plain = self.table.is_none() && self.catch_ups.is_empty() && self.common.options.ack_timeout.is_none();
-        if !matches!(self.phase, Phase::Open) || !plain || !self.common.notices.is_empty() || self.common.wanted {
-            return None;
+    pub(crate) fn open(cx: &mut Cx<'_>, id: ConsumerId, kind: Kind) -> Result<Self, Error> {
+        // The seed may be fixed, and two processes must still not pick one name, so the calendar has a part in it.
+        let name_subscription = || format!("reader-{:016x}", cx.io.random().next() ^ cx.io.calendar());
+        let Plan { options, start, reader, topics, pattern, names } = Plan::new(kind, name_subscription)?;
+        let deadline = cx.operation_deadline();
+        let target = Target::Consumer(id);
+
+        let mut opening = Opening { deadline, awaits_retry_topic: false, knows_topics: false, has_started: false };
+        let mut retry_topic = None;
+        let mut dead_letters = None;
+        if let (Some(mut names), Some(policy)) = (names, &options.dead_letter) {
+            names.probe(cx, Target::DeadLetters(id), policy, &topics, deadline);
+            opening.awaits_retry_topic = names.is_probing();
+            if !names.is_probing() {
+                retry_topic = names.retry().cloned();
+            }
+            dead_letters = Some(Box::new(DeadLetters::new(Target::DeadLetters(id), policy.clone(), names)));
         }
-        self.sources.get_mut(self.common.ready.front()?)?.next_quietly(budget, &self.common)
+        let role = match reader {
+            None => Role::Subscription(dead_letters),
+            Some(mode) if mode.fills_table => Role::TableView(Box::default()),
+            Some(_) => Role::Reader,
+        };
+        let saved = match &start {
+            StartAt::Saved(saved) => Some(saved.clone()),
+            _ => reader.is_some().then(SavedPosition::default),
+        };
+        let sources = SourceSet::new(pattern.is_some(), saved);
+
+        let mut discovery = Discovery::new(target, options.intake.discovery_poll);
+        for topic in topics {
+            discovery.follow(cx, topic, Origin::Listed, deadline);
+        }
+        if let Some(topic) = retry_topic {
+            discovery.follow(cx, topic, Origin::Retry, deadline);
+        }
+        if let Some(pattern) = pattern {
+            discovery.search(cx, pattern, deadline);
+        }
+        // Just after the deadlines of the lookups and the sources, whose own errors say more.
+        let mut timer = Timer::default();
+        cx.io.timers().set(&mut timer, deadline + Duration::from_nanos(1), target);
+
+        let name = options.intake.name.clone().unwrap_or_else(|| format!("{:010x}", cx.io.random().next() >> 24));
+        Ok(Self {
+            common: Common::new(Settings::new(id, options, reader, name)),
+            phase: Phase::Opening(opening),
+            role,
+            start,
+            discovery,
+            sources,
+            operations: Operations::default(),
+            timer,
+        })
     }
 
-    /// As [`receive_quietly`](Self::receive_quietly), for an ack. Gives whether it is done.
-    #[inline(always)]
-    pub(crate) fn ack_quietly(&mut self, id: &MessageId) -> bool {
-        let (options, position) = (&self.common.options, Position { ledger: id.ledger(), entry: id.entry() });
-        let (Phase::Open, Some(source)) = (&self.phase, self.sources.get_mut(&SourceId(source_of(id)))) else {
-            return false;
-        };
-        match (id.batch_index(), id.batch_size()) {
-            (Some(index), Some(size)) => source.ack_member(options, position, index, size),
-            (None, _) => id.first_chunk().is_none() && source.ack_alone(options, position),
-            (Some(_), None) => false,
+    /// Opens the consumer, or starts its last step toward that, once every source has started.
+    fn continue_opening(&mut self, cx: &mut Cx<'_>) {
+        let Phase::Opening(opening) = &mut self.phase else { return };
+        let is_waiting =
+            opening.awaits_retry_topic || !self.discovery.has_all_answers() || !self.sources.have_all_started();
+        if is_waiting || opening.has_started {
+            return;
         }
+        opening.has_started = true;
+        // A table view's replay takes as long as it takes, so from here on only a stall ends it.
+        cx.io.timers().cancel(&mut self.timer);
+        let goal = match self.role {
+            Role::TableView(_) => Goal::Open,
+            _ if self.common.settings.stops_at_end() => Goal::End,
+            _ => return self.opened(cx),
+        };
+        self.operate(cx, |operations, scope| operations.catch_up(scope, goal));
+    }
+
+    fn opened(&mut self, cx: &mut Cx<'_>) {
+        if !self.is_opening() {
+            return;
+        }
+        self.phase = Phase::Open;
+        self.tell_opened(cx, Ok(()));
+        self.common.tell_state_changed(cx);
+        self.common.inbox.owe_readable();
+        // A queue of size zero fetches nothing until a receive has asked, so the application must be told to ask.
+        if self.common.inbox.first_ready().is_some() || self.common.settings.options.intake.queue_size == 0 {
+            self.common.tell_readable(cx);
+        }
+    }
+
+    fn tell_opened(&self, cx: &mut Cx<'_>, result: Result<(), Error>) {
+        cx.io.event(Event::Opened(Opened { handle: Handle::Consumer(self.common.settings.id), result }));
+    }
+
+    fn add_topics(&mut self, cx: &mut Cx<'_>, topics: impl IntoIterator<Item = TopicName>, origin: Origin) {
+        // A topic or partition that is found later is read from its beginning, or what was published to it before it
+        // was found would be missed. So is the retry topic. A saved position has a point for each, or means the same.
+        let is_first_set = matches!(self.phase, Phase::Opening(Opening { knows_topics: false, .. }));
+        let starts_as_asked = (is_first_set && origin != Origin::Retry) || matches!(self.start, StartAt::Saved(_));
+        for topic in topics {
+            if self.sources.of_topic(&topic).is_none() {
+                let start = if starts_as_asked { Start::of(&self.start, &topic) } else { Start::EARLIEST };
+                self.add_source(cx, topic, origin, start, None);
+            }
+        }
+        if self.is_opening()
+            && let Err(error) = self.check_partitions()
+        {
+            self.fail(cx, error);
+        }
+    }
+
+    /// Refuses the settings that can only be judged once the partitions are known.
+    fn check_partitions(&self) -> Result<(), Error> {
+        let named = named_message(&self.start);
+        let mut topics = self.sources.iter().map(Source::topic);
+        match (topics.next(), topics.next(), named) {
+            (_, Some(_), _) if self.common.settings.options.intake.queue_size == 0 => {
+                Err(Error::settings("a zero queue works on one topic only, and this one has several partitions"))
+            }
+            (_, Some(_), Some(_)) => Err(Error::settings(
+                "an id is a place in one partition: read that partition by its name, or start at a saved position",
+            )),
+            (Some(topic), None, Some(id)) => match id.partition() {
+                // Some clients give the messages of a topic without partitions the partition 0.
+                Some(index) if index != topic.partition_index().unwrap_or(0) => {
+                    Err(Error::settings(format_args!("{id} is from partition {index}, and not from {topic}")))
+                }
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn change_matches(&mut self, cx: &mut Cx<'_>, added: BTreeSet<TopicName>, removed: &[TopicName]) {
+        for topic in removed {
+            if let Some(source) = self.sources.of_topic(topic)
+                && source.origin() == Origin::Matched
+            {
+                let error = Error::new(ErrorKind::Refused(ErrorCode::TopicNotFound), "the topic is gone");
+                self.remove_source(cx, source.id(), &error);
+            }
+        }
+        self.add_topics(cx, added, Origin::Matched);
+    }
+
+    fn add_source(
+        &mut self,
+        cx: &mut Cx<'_>,
+        topic: TopicName,
+        origin: Origin,
+        start: Start,
+        cluster: Option<ServiceUrl>,
+    ) {
+        let settings = &self.common.settings;
+        let identity = Identity::new(settings.id, cx.io.source_id(), topic, origin, cluster);
+        let mut source = Box::new(Source::new(&mut cx.memory.receive, settings, identity, start));
+        let deadline = match self.phase {
+            Phase::Opening(Opening { deadline, has_started: false, .. }) => Some(deadline),
+            _ => None,
+        };
+        source.start(cx, deadline);
+        self.sources.insert(source);
+        self.common.tell_state_changed(cx);
+    }
+
+    /// Whoever waits for the source gets `error`.
+    fn remove_source(&mut self, cx: &mut Cx<'_>, id: SourceId, error: &Error) {
+        let Some(mut source) = self.sources.remove(id) else { return };
+        source.stop(cx, &mut self.common, error);
+        self.common.tell_state_changed(cx);
+        self.progressed(cx, id);
+    }
+
+    /// A source will not attach again. That fails the consumer, unless it is open and has other topics to go on with.
+    fn source_failed(&mut self, cx: &mut Cx<'_>, id: SourceId, error: Error) {
+        let Some(source) = self.sources.get(id) else { return };
+        let topic = source.topic().clone();
+        let was_deleted = source.origin() == Origin::Matched && error.code() == Some(ErrorCode::TopicNotFound);
+        let is_only_source = self.sources.len() == 1 && !self.sources.is_pattern();
+        if let Phase::Closing(closing) = &mut self.phase {
+            closing.note(error.clone());
+        } else if was_deleted {
+            // A pattern's topics come and go, and that is no failure.
+        } else if is_only_source || self.is_opening() {
+            return self.fail(cx, error);
+        } else {
+            let lost =
+                Error::new(error.kind(), format_args!("the consumer has given up {topic}")).because(error.clone());
+            self.common.report(cx, lost.clone());
+            self.sources.note_lost(topic, lost);
+        }
+        self.remove_source(cx, id, &error);
+    }
+
+    /// The topic has migrated to another cluster, or with `None` the client has failed over. Ids and acks mean nothing
+    /// there, so the source is made anew.
+    fn move_source(&mut self, cx: &mut Cx<'_>, id: SourceId, migrated_to: Option<ServiceUrl>) {
+        let Some(source) = self.sources.get(id) else { return };
+        let topic = source.topic().clone();
+        let origin = source.origin();
+        let start = if migrated_to.is_some() {
+            // A broker moves a consumer only once it has read all of the old topic, so all of the new one is unread.
+            Start::EARLIEST
+        } else if let Some(time) = source.delivery().last_publish_time() {
+            Start::Time(time)
+        } else {
+            match Start::of(&self.start, &topic) {
+                Start::At(_) | Start::Saved(_) => Start::EARLIEST,
+                start @ (Start::Latest | Start::LastMessage | Start::Time(_)) => start,
+            }
+        };
+        self.remove_source(cx, id, &Error::new(ErrorKind::Connection, "the topic has moved to another cluster"));
+        if self.is_live() {
+            // The other cluster numbers its schema versions in its own way.
+            self.common.schemas.stop(cx);
+            self.wake_sources(cx);
+            self.add_source(cx, topic, origin, start, migrated_to);
+        }
+    }
+}
+
+/// Receiving, acks and nacks.
+impl Consumer {
+    /// The fast path of [`receive`](Self::receive), which needs no clock and sets nothing off. It gives `None`, and has
+    /// done nothing, if it does not apply.
+    #[inline(always)]
+    pub(crate) fn receive_quietly(&mut self, budget: &mut ReceiveBudget) -> Option<Message> {
+        let inbox = &self.common.inbox;
+        let applies = matches!(self.phase, Phase::Open)
+            && self.common.settings.fast_paths.receive
+            && !self.operations.is_catching_up()
+            && !inbox.has_errors()
+            && !inbox.receiver_waits();
+        if !applies {
+            return None;
+        }
+        self.sources.get_mut(*inbox.first_ready()?)?.delivery_mut().next_fast(budget, &self.common)
     }
 
     #[inline]
     pub(crate) fn receive(&mut self, cx: &mut Cx<'_>) -> Result<Option<Message>, Error> {
-        if !matches!(self.phase, Phase::Open) || self.table.is_some() {
-            self.common.armed = true;
-            return match self.phase {
-                _ if self.table.is_some() => Err(Error::call("a table view has no messages to receive")),
-                Phase::Opening => Ok(None),
-                _ => self.check_open().map(|()| None),
-            };
+        if self.table().is_some() {
+            self.common.inbox.owe_readable();
+            return Err(Error::call("a table view has no messages to receive"));
+        }
+        if !matches!(self.phase, Phase::Open) {
+            self.common.inbox.owe_readable();
+            if !self.is_opening() {
+                self.check_open()?;
+            }
+            return Ok(None);
         }
         if let Some(next) = self.next(cx) {
             return next.map(Some);
         }
-        self.common.armed = true;
-        if !std::mem::replace(&mut self.common.wanted, true) && self.common.options.intake.queue_size == 0 {
-            self.each(|source, common| source.top_up(cx, common));
+        let has_begun_to_wait = self.common.inbox.receiver_found_nothing();
+        if has_begun_to_wait && self.common.settings.options.intake.queue_size == 0 {
+            self.top_up(cx);
         }
-        let terminated =
-            || !self.by_pattern && self.sources.values().all(|source| source.terminated && !source.has_queued());
-        match (self.at_end || terminated()) && !self.is_seeking() {
-            true => Err(Error::new(ErrorKind::EndOfTopic, "there are no more messages")),
-            false => Ok(None),
+        if (self.operations.is_at_end() || self.sources.is_exhausted()) && !self.operations.is_seeking() {
+            return Err(Error::new(ErrorKind::EndOfTopic, "there are no more messages"));
         }
+        Ok(None)
     }
 
-    #[inline]
-    pub(crate) fn ack(&mut self, cx: &mut Cx<'_>, id: MessageId, cumulative: bool) -> Result<(), Error> {
-        self.check_acking(cumulative)?;
-        let Some(source) = self.source_of(id)?.and_then(|source| self.sources.get_mut(&source)) else { return Ok(()) };
-        source.check_ack(id)?;
-        if cumulative {
-            source.ack_cumulative(cx, &self.common, id, false)
-        } else {
-            source.ack(cx, &self.common, id, false)
-        }
-        Ok(())
-    }
-
-    /// Acknowledges all of the ids, or none.
-    pub(crate) fn ack_all(&mut self, cx: &mut Cx<'_>, ids: &[MessageId]) -> Result<(), Error> {
-        self.check_acking(false)?;
-        for &id in ids {
-            self.source_of(id)?.map_or(Ok(()), |source| self.sources[&source].check_ack(id))?;
-        }
-        for &id in ids {
-            if let Some(source) = self.source_of(id)?.and_then(|source| self.sources.get_mut(&source)) {
-                source.ack(cx, &self.common, id, false);
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn nack(&mut self, cx: &mut Cx<'_>, id: MessageId, delay: Option<Duration>) -> Result<(), Error> {
-        self.check_acking(false)?;
-        self.check_not_reader()?;
-        if let Some(source) = self.source_of(id)?.and_then(|source| self.sources.get_mut(&source)) {
-            source.nack(cx, &mut self.common, id, delay);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn dead_letter(&mut self, id: MessageId) -> Result<(), Error> {
-        self.check_acking(false)?;
-        if self.common.options.dead_letter.is_none() {
-            return Err(Error::call("the consumer has no dead-letter policy"));
-        }
-        match self.source_of(id)?.and_then(|source| self.sources.get_mut(&source)) {
-            Some(source) => source.dead_letter(&mut self.common, id),
-            None => Err(Error::call(format_args!("the consumer no longer reads the topic of {id}"))),
-        }
-    }
-
-    pub(crate) fn redeliver_all(&mut self, cx: &mut Cx<'_>) -> Result<(), Error> {
-        self.check_open()?;
-        self.check_not_reader()?;
-        self.each(|source, common| source.redeliver_all(cx, common));
-        Ok(())
-    }
-
-    pub(crate) fn flush_acks(&mut self, cx: &mut Cx<'_>) {
-        self.each(|source, _| source.flush_acks(cx));
-    }
-
-    pub(crate) fn set_paused(&mut self, cx: &mut Cx<'_>, paused: bool) {
-        self.common.paused = paused;
-        self.each(|source, common| source.top_up(cx, common));
-    }
-
-    pub(crate) fn next_change(&mut self, watch: WatchId) -> Result<Option<TableChange>, Error> {
-        let change = self.table.as_mut().ok_or_else(|| Error::call("this is not a table view"))?.next_change(watch)?;
-        self.common.armed |= change.is_none();
-        if change.is_none() && !matches!(self.phase, Phase::Opening) {
-            self.check_open()?;
-        }
-        Ok(change)
-    }
-
-    /// An error ends the link.
-    #[inline]
-    pub(crate) fn arrive(&mut self, cx: &mut Cx<'_>, id: SourceId, arrival: Arrival) -> Result<(), Error> {
-        self.sources.get_mut(&id).map_or(Ok(()), |source| source.arrive(cx, &mut self.common, arrival))
-    }
-
-    /// Acts on the messages that came.
-    pub(crate) fn advance(&mut self, cx: &mut Cx<'_>, id: SourceId) {
-        if let Some(source) = self.sources.get_mut(&id) {
-            source.top_up(cx, &self.common);
-            source.offer(cx, &mut self.common);
-            source.note_traffic(cx, &self.common);
-            source.watch_for_block(cx, &self.common);
-        }
-        self.progressed(cx, id);
-    }
-
-    pub(crate) fn handle(&mut self, cx: &mut Cx<'_>, signal: Signal) {
-        let signal = match signal {
-            Signal::Alarm(alarm) if self.timer.rang(alarm) => match self.phase {
-                Phase::Opening => return self.fail(cx, self.timed_out(cx, "subscribing")),
-                _ => return self.closing_alarm(cx),
-            },
-            Signal::Alarm(alarm) if self.operation_alarm(cx, alarm) || self.catch_up_alarm(cx, alarm) => return,
-            Signal::ClusterChanged => {
-                return self
-                    .by_topic
-                    .values()
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|id| self.move_source(cx, id, None));
-            }
-            Signal::Reply(call, reply) if self.common.keys.awaits(call) => {
-                self.common.keys.answered(reply);
-                return self.wake_sources(cx);
-            }
-            signal => signal,
-        };
-        match self.discovery.handle(cx, signal) {
-            Found::Nothing => {}
-            Found::Added(topics, origin) => self.add_topics(cx, topics, origin),
-            Found::Matching(topics) => self.match_topics(cx, topics),
-            Found::Changed { added, removed } => self.change_matches(cx, added, &removed),
-            Found::Failed(error) => self.fail(cx, error),
-            Found::Foreign(signal) => {
-                if self.common.schemas.handle(cx, signal).is_none() {
-                    self.wake_sources(cx);
-                }
-            }
-        }
-        self.discovered |= self.discovery.unanswered == 0;
-    }
-
-    pub(crate) fn handle_source(&mut self, cx: &mut Cx<'_>, id: SourceId, signal: Signal) {
-        let Some(source) = self.sources.get_mut(&id) else { return };
-        let not_found =
-            matches!(&signal, Signal::Reply(_, Err(error)) if error.code() == Some(ErrorCode::TopicNotFound));
-        source.handle(cx, &mut self.common, signal);
-        if not_found {
-            self.discovery.refresh(cx);
-        }
-        if source.attachment.binding().is_some() {
-            self.progressed(cx, id);
-        }
-    }
-
-    pub(crate) fn handle_letters(
-        &mut self,
-        cx: &mut Cx<'_>,
-        producers: &mut Registry<ProducerId, Producer>,
-        signal: Signal,
-    ) {
-        let Some(letters) = &mut self.letters else { return };
-        for posted in letters.handle(cx, producers, signal) {
-            match posted {
-                Posted::Named(Ok(retry_topics)) => {
-                    let (target, period) = (self.target(), self.common.options.intake.discovery_poll);
-                    for topic in retry_topics {
-                        self.discovery.follow(cx, target, topic, Origin::Retry, period, self.open_deadline);
-                    }
-                    self.discovery.unanswered -= 1;
-                }
-                Posted::Named(Err(error)) => self.fail(cx, error),
-                Posted::Stored(id) => {
-                    if let Some(source) = self.sources.get_mut(&SourceId(source_of(&id))) {
-                        source.forwarded(cx, &self.common, id);
-                    }
-                }
-                Posted::Returned(id, delay) => {
-                    if let Some(source) = self.sources.get_mut(&SourceId(source_of(&id))) {
-                        source.not_forwarded(cx, &self.common, id, delay);
-                    }
-                }
-                Posted::Failed { error, is_first_since_success } => {
-                    if is_first_since_success && !error.is_retryable() {
-                        self.common.report(cx, error.clone());
-                    }
-                    self.common.state_changed(cx);
-                    self.abandon_letters(cx, error);
-                }
-            }
-        }
-        // A topic that refuses the copies must not make the consumer pile up its whole backlog as letters.
-        let bytes = self.letters.as_ref().map_or(0, |letters| letters.bytes());
-        let backed_up = bytes > cx.memory.receive.share_after_hand_over();
-        if std::mem::replace(&mut self.common.letters_backed_up, backed_up) && !backed_up {
-            self.each(|source, common| source.top_up(cx, common));
-        }
-    }
-
-    /// Does what the last call left to do. Every call ends with it.
-    #[inline]
-    pub(crate) fn settle(&mut self, cx: &mut Cx<'_>) {
-        if !self.common.notes.is_empty() || !matches!(self.phase, Phase::Open) || self.table.is_some() {
-            self.read_notes(cx);
-        }
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        let detached = || {
-            self.by_topic.values().map(|id| &self.sources[id].attachment).filter(|attachment| attachment.is_detached())
-        };
-        let letters = self.letters.as_ref().and_then(|letters| letters.cause());
-        let missed = self.table.as_ref().and_then(|table| table.missed());
-        let block = self.sources.values().find_map(Source::block);
-        let cause = detached()
-            .find_map(|attachment| attachment.cause())
-            .or(self.lost.values().next())
-            .or(self.discovery.cause())
-            .or(letters)
-            .or(missed)
-            .or(block.as_ref());
-        let detached: Vec<_> =
-            detached().map(|attachment| attachment.topic()).chain(self.lost.keys()).cloned().collect();
-        let (state, cause) = match &self.phase {
-            Phase::Opening => (State::Opening, cause),
-            Phase::Open if !detached.is_empty() => (State::Reconnecting, cause),
-            Phase::Open if missed.is_some() => (State::Stale, missed),
-            Phase::Open => (State::Ready, cause),
-            Phase::Failed(error) => (State::Failed, Some(error)),
-            Phase::Closing(_) => (State::Closing, cause),
-            Phase::Gone => (State::Closed, None),
-        };
-        Status { state, cause: cause.cloned(), detached }
-    }
-
-    pub(crate) fn position(&self) -> Result<SavedPosition, Error> {
-        let mut position =
-            self.last_places.clone().ok_or_else(|| Error::call("only a reader has a position to save"))?;
-        let started = self.sources.values().filter(|source| source.started && source.topic().is_persistent());
-        position.0.extend(started.map(|source| (source.topic().clone(), source.place(true))));
-        Ok(position)
-    }
-
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &TopicName> {
-        self.by_topic.keys()
-    }
-
-    /// The topics on which the broker says that this is the active consumer.
-    pub(crate) fn active_topics(&self) -> impl Iterator<Item = &TopicName> {
-        self.by_topic.iter().filter(|(_, id)| self.sources[id].active == Some(true)).map(|(topic, _)| topic)
-    }
-
-    /// What each source asks of its broker.
-    pub(crate) fn requests(&self) -> impl Iterator<Item = geminga_proto::internal::pb::CommandSubscribe> {
-        self.by_topic.values().map(|id| self.sources[id].subscribe(&self.common))
-    }
-
-    /// What each attached source believes that the broker may still send.
-    pub(crate) fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
-        let attached =
-            self.by_topic.values().map(|id| &self.sources[id]).filter(|source| source.attachment.binding().is_some());
-        attached.map(|source| (source.topic(), source.permit_balance()))
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.common.name
-    }
-
-    pub(crate) fn subscription(&self) -> &str {
-        &self.common.options.subscription
-    }
-
-    #[inline]
-    pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.phase, Phase::Gone)
-    }
-
+    /// The next pending error or message, from the source whose turn it is.
     #[inline]
     fn next(&mut self, cx: &mut Cx<'_>) -> Option<Result<Message, Error>> {
         loop {
-            if let Some(notice) = self.common.notices.pop_front() {
-                return Some(Err(notice));
+            if let Some(error) = self.common.inbox.pop_error() {
+                return Some(Err(error));
             }
-            let &id = self.common.ready.front()?;
-            let Some(source) = self.sources.get_mut(&id) else {
-                self.common.ready.pop_front();
+            let &id = self.common.inbox.first_ready()?;
+            let Some(source) = self.sources.get_mut(id) else {
+                self.common.inbox.pop_ready();
                 continue;
             };
-            let next = source.next(cx, &mut self.common);
-            if next.is_none() || source.is_at_turn() {
-                self.common.ready.pop_front();
-                source.listed = next.is_some() && source.has_queued();
-                self.common.ready.extend(source.listed.then_some(id));
-            }
-            // A table view's catch-up must not end before the message is in the table.
-            if self.table.is_none() || next.is_none() {
+            let next = source.delivery_mut().next(cx, &mut self.common);
+            // A table view's catch-up must not end before the message is in the table, so `fill_table` tells of that.
+            if self.table().is_none() || next.is_none() {
                 self.progressed(cx, id);
             }
             if next.is_some() {
@@ -481,135 +405,706 @@ impl Consumer {
         }
     }
 
-    fn read_notes(&mut self, cx: &mut Cx<'_>) {
-        loop {
-            self.fill_table(cx);
-            while let Some(note) = self.common.notes.pop_front() {
-                match note {
-                    Note::Failed(id, error) => self.source_failed(cx, id, error),
-                    Note::Closed(id, error) => self.source_closed(cx, id, error),
-                    Note::Migrated(id, url) => self.move_source(cx, id, Some(*url)),
-                    Note::Part(operation, id, part) => self.part_came(cx, operation, id, part),
-                    Note::Forward(letter) => {
-                        if let Some(Err(error)) = self.letters.as_mut().map(|letters| letters.post(cx, *letter)) {
-                            self.common.report(cx, error);
-                        }
-                    }
-                }
+    /// The fast path of an individual [`ack`](Self::ack). It gives `false`, and has done nothing, if it does not apply.
+    #[inline(always)]
+    pub(crate) fn ack_quietly(&mut self, id: &MessageId) -> bool {
+        matches!(self.phase, Phase::Open)
+            && self
+                .sources
+                .tagged_in(id)
+                .is_some_and(|source| source.delivery_mut().ack_fast(&self.common.settings, id))
+    }
+
+    #[inline]
+    pub(crate) fn ack(&mut self, cx: &mut Cx<'_>, id: MessageId, ack_type: AckType) -> Result<(), Error> {
+        self.check_takes_acks(ack_type)?;
+        if let Some(source) = self.sources.find(id)? {
+            source.delivery().check_ack(id)?;
+            source.delivery_mut().ack(cx, &self.common, id, ack_type);
+        }
+        Ok(())
+    }
+
+    /// Acknowledges all of the ids, or none.
+    pub(crate) fn ack_all(&mut self, cx: &mut Cx<'_>, ids: &[MessageId]) -> Result<(), Error> {
+        self.check_takes_acks(AckType::Individual)?;
+        for &id in ids {
+            if let Some(source) = self.sources.find(id)? {
+                source.delivery().check_ack(id)?;
             }
-            self.check_started(cx);
-            self.continue_closing(cx);
-            if self.common.notes.is_empty() {
-                return;
+        }
+        for &id in ids {
+            if let Some(source) = self.sources.find(id)? {
+                source.delivery_mut().ack(cx, &self.common, id, AckType::Individual);
             }
+        }
+        Ok(())
+    }
+
+    /// Acknowledges with a confirmation, within a transaction if there is one.
+    pub(crate) fn ack_confirmed(
+        &mut self,
+        cx: &mut Cx<'_>,
+        ids: &[MessageId],
+        ack_type: AckType,
+        transaction: Option<TransactionId>,
+    ) -> Result<OperationId, Error> {
+        self.check_takes_acks(ack_type)?;
+        if self.common.settings.is_reader() {
+            return Err(Error::call("a reader has no acks to confirm"));
+        }
+        if let Some(transaction) = transaction {
+            cx.check_transaction(transaction)?;
+        }
+        self.operate(cx, |operations, scope| operations.ack_confirmed(scope, ids, ack_type, transaction))
+    }
+
+    pub(crate) fn flush_acks(&mut self, cx: &mut Cx<'_>) {
+        self.sources.for_each(|source| source.delivery_mut().flush_acks(cx));
+    }
+
+    pub(crate) fn nack(&mut self, cx: &mut Cx<'_>, id: MessageId, delay: Option<Duration>) -> Result<(), Error> {
+        self.check_takes_acks(AckType::Individual)?;
+        self.check_not_reader()?;
+        if let Some(source) = self.sources.find(id)? {
+            source.delivery_mut().nack(cx, &mut self.common, id, delay);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn dead_letter(&mut self, id: MessageId) -> Result<(), Error> {
+        self.check_takes_acks(AckType::Individual)?;
+        if self.role.dead_letters().is_none() {
+            return Err(Error::call("the consumer has no dead-letter policy"));
+        }
+        self.sources.require(id)?.delivery_mut().dead_letter(&mut self.common, id)
+    }
+
+    pub(crate) fn redeliver_all(&mut self, cx: &mut Cx<'_>) -> Result<(), Error> {
+        self.check_open()?;
+        self.check_not_reader()?;
+        self.sources.for_each(|source| source.redeliver_all(cx, &mut self.common));
+        Ok(())
+    }
+
+    pub(crate) fn set_paused(&mut self, cx: &mut Cx<'_>, is_paused: bool) {
+        self.common.is_paused = is_paused;
+        self.top_up(cx);
+    }
+
+    fn top_up(&mut self, cx: &mut Cx<'_>) {
+        self.sources.for_each(|source| source.delivery_mut().top_up(cx, &self.common));
+    }
+
+    #[inline]
+    fn check_takes_acks(&self, ack_type: AckType) -> Result<(), Error> {
+        if ack_type == AckType::Cumulative && self.common.settings.options.kind.is_shared() {
+            return Err(Error::call("the broker ignores a cumulative ack on a Shared or Key_Shared subscription"));
+        }
+        match &self.phase {
+            Phase::Closing(closing) if closing.stage() != Stage::Detaching => Ok(()),
+            _ => self.check_open(),
         }
     }
 
+    fn check_not_reader(&self) -> Result<(), Error> {
+        if self.common.settings.is_reader() {
+            return Err(Error::call("a reader has no redelivery; seek instead"));
+        }
+        Ok(())
+    }
+}
+
+/// Operations that wait for the sources, and table views.
+impl Consumer {
+    pub(crate) fn seek(&mut self, cx: &mut Cx<'_>, to: &StartAt) -> Result<OperationId, Error> {
+        self.check_open()?;
+        self.sources.check_persistent("a seek")?;
+        self.operate(cx, |operations, scope| operations.seek(scope, to))
+    }
+
+    pub(crate) fn last_ids(&mut self, cx: &mut Cx<'_>) -> Result<OperationId, Error> {
+        self.check_open()?;
+        self.sources.check_persistent("a last message id")?;
+        Ok(self.operate(cx, |operations, scope| operations.ask_all(scope, Purpose::LastIds, &RequestKind::LastId)))
+    }
+
+    pub(crate) fn stats(&mut self, cx: &mut Cx<'_>) -> Result<OperationId, Error> {
+        self.check_open()?;
+        Ok(self.operate(cx, |operations, scope| operations.ask_all(scope, Purpose::Stats, &RequestKind::Stats)))
+    }
+
+    pub(crate) fn unsubscribe(&mut self, cx: &mut Cx<'_>, force: bool) -> Result<OperationId, Error> {
+        self.check_open()?;
+        let request = RequestKind::Unsubscribe { force };
+        Ok(self.operate(cx, |operations, scope| operations.ask_all(scope, Purpose::Unsubscribe, &request)))
+    }
+
+    pub(crate) fn has_available(&mut self, cx: &mut Cx<'_>) -> Result<OperationId, Error> {
+        self.check_open()?;
+        if !self.common.settings.is_reader() {
+            return Err(Error::call("only a reader knows whether a message is available"));
+        }
+        self.sources.check_persistent("knowing whether a message is available")?;
+        Ok(self.operate(cx, Operations::has_available))
+    }
+
+    pub(crate) fn refresh(&mut self, cx: &mut Cx<'_>) -> Result<OperationId, Error> {
+        self.check_open()?;
+        Ok(self.operate(cx, |operations, scope| operations.catch_up(scope, Goal::Refresh)))
+    }
+
+    #[inline]
+    pub(crate) fn table(&self) -> Option<&Table> {
+        if let Role::TableView(table) = &self.role { Some(table) } else { None }
+    }
+
+    pub(crate) fn table_mut(&mut self) -> Option<&mut Table> {
+        if let Role::TableView(table) = &mut self.role { Some(table) } else { None }
+    }
+
+    pub(crate) fn next_change(&mut self, watch: WatchId) -> Result<Option<TableChange>, Error> {
+        let table = self.table_mut().ok_or_else(|| Error::call("this is not a table view"))?;
+        let change = table.next_change(watch)?;
+        if change.is_none() {
+            self.common.inbox.owe_readable();
+            if !self.is_opening() {
+                self.check_open()?;
+            }
+        }
+        Ok(change)
+    }
+
+    /// A table view takes its own messages, as soon as they come.
     fn fill_table(&mut self, cx: &mut Cx<'_>) {
-        while self.table.is_some() && self.phase.is_live() {
-            let (Some(next), Some(table)) = (self.next(cx), &mut self.table) else { return };
+        while self.table().is_some() && self.is_live() {
+            let Some(next) = self.next(cx) else { return };
+            // An unreadable message only makes the view stale, but any other error means that it cannot be complete.
+            if let Err(error) = &next
+                && error.unreadable().is_none()
+                && self.is_opening()
+            {
+                return self.fail(cx, error.clone());
+            }
+            let Some(table) = self.table_mut() else { return };
             let was_stale = table.missed().is_some();
             match &next {
                 Ok(message) => table.apply(message),
-                Err(error) if error.unreadable().is_none() && matches!(self.phase, Phase::Opening) => {
-                    return self.fail(cx, error.clone());
-                }
                 Err(error) => table.report(error),
             }
             if was_stale != table.missed().is_some() {
-                self.common.state_changed(cx);
+                self.common.tell_state_changed(cx);
             }
-            self.common.announce(cx);
+            self.common.tell_readable(cx);
             if let Some(message) = next.as_ref().map_or_else(Error::unreadable, Some) {
                 self.progressed(cx, SourceId(source_of(&message.id())));
             }
         }
     }
 
-    fn opened(&mut self, cx: &mut Cx<'_>) {
-        if matches!(self.phase, Phase::Opening) {
-            self.phase = Phase::Open;
-            self.announce_open(cx, Ok(()));
-            self.common.state_changed(cx);
-            self.common.armed = true;
-            if !self.common.ready.is_empty() || self.common.options.intake.queue_size == 0 {
-                self.common.announce(cx);
+    /// Tells the catch-ups, if there are any, that something has happened at a source.
+    #[inline]
+    fn progressed(&mut self, cx: &mut Cx<'_>, id: SourceId) {
+        if self.operations.is_catching_up() {
+            self.operate(cx, |operations, scope| operations.progressed(scope, id));
+        }
+    }
+
+    /// Every call to [`Operations`] goes through here, which then acts on the operations that it has ended.
+    fn operate<T>(&mut self, cx: &mut Cx<'_>, call: impl FnOnce(&mut Operations, &mut Scope<'_, '_>) -> T) -> T {
+        let result =
+            call(&mut self.operations, &mut Scope { cx, common: &mut self.common, sources: &mut self.sources });
+        while let Some(ended) = self.operations.poll_ended() {
+            self.operation_ended(cx, ended);
+        }
+        result
+    }
+
+    fn operation_ended(&mut self, cx: &mut Cx<'_>, ended: Ended) {
+        let (operation, goal, mut result) = match ended {
+            Ended::CatchUp(operation, goal, result) => (operation, goal, result),
+            Ended::Unsubscribed(operation) => return self.close(cx, Some(operation), None),
+            Ended::EndIsKnown => {
+                self.discovery.stop(cx);
+                return self.opened(cx);
+            }
+        };
+        // A table view that has caught up is still not up to date if it could not read an update.
+        if let Some(missed) = self.table().and_then(Table::missed)
+            && result.is_ok()
+        {
+            result = Err(missed.clone());
+        }
+        match (goal, result) {
+            (Goal::Available, result) => cx.io.done(operation, result.map(Output::Available)),
+            (Goal::Refresh, result) => cx.io.done(operation, result.map(|_| Output::Nothing)),
+            (Goal::Open | Goal::End, Err(error)) if self.is_opening() => self.fail(cx, error),
+            (Goal::Open, _) => self.opened(cx),
+            (Goal::End, result) => {
+                if let Err(error) = result {
+                    self.common.inbox.push_last_error(error);
+                }
+                self.common.tell_readable(cx);
+            }
+        }
+    }
+}
+
+/// Frames, signals, and what the sources have to tell.
+impl Consumer {
+    /// Takes a MESSAGE. An error ends the link. After a run of these, [`advance`](Self::advance) is due.
+    #[inline]
+    pub(crate) fn arrive(&mut self, cx: &mut Cx<'_>, id: SourceId, arrival: Arrival) -> Result<(), Error> {
+        match self.sources.get_mut(id) {
+            Some(source) => source.arrive(cx, &mut self.common, arrival),
+            None => Ok(()),
+        }
+    }
+
+    /// Acts on the messages that have come for a source.
+    pub(crate) fn advance(&mut self, cx: &mut Cx<'_>, id: SourceId) {
+        if let Some(source) = self.sources.get_mut(id) {
+            source.arrivals_ended(cx, &mut self.common);
+        }
+        self.progressed(cx, id);
+    }
+
+    /// A data key or a schema has come, for which any source's queue may have been waiting.
+    fn wake_sources(&mut self, cx: &mut Cx<'_>) {
+        for id in self.sources.ids() {
+            self.advance(cx, id);
+        }
+    }
+
+    /// Takes a signal for the consumer itself.
+    pub(crate) fn handle(&mut self, cx: &mut Cx<'_>, signal: Signal) {
+        match signal {
+            Signal::Alarm(alarm) if self.timer.rang(alarm) => self.deadline_passed(cx),
+            Signal::Alarm(alarm) if self.operations.owns(alarm) => {
+                if let Some(overdue) = self.operate(cx, |operations, scope| operations.handle_alarm(scope, alarm)) {
+                    let error = self.timed_out(cx, overdue.doing);
+                    self.operate(cx, |operations, scope| operations.fail(scope, overdue.operation, &error));
+                }
+            }
+            Signal::ClusterChanged => {
+                for id in self.sources.ids() {
+                    self.move_source(cx, id, None);
+                }
+            }
+            Signal::Reply(call, reply) if self.common.keys.awaits(call) => {
+                self.common.keys.answered(reply);
+                self.wake_sources(cx);
+            }
+            signal => self.handle_lookup(cx, signal),
+        }
+    }
+
+    /// Takes a signal that is discovery's, or else the schema cache's.
+    fn handle_lookup(&mut self, cx: &mut Cx<'_>, signal: Signal) {
+        match self.discovery.handle(cx, signal) {
+            Found::Nothing => {}
+            Found::Partitions(topics, origin) => self.add_topics(cx, topics, origin),
+            Found::Matches(Matches::All(matching)) => {
+                let own = self.sources.iter().map(Source::topic);
+                let gone: Vec<_> = own.filter(|topic| !matching.contains(topic)).cloned().collect();
+                self.change_matches(cx, matching, &gone);
+            }
+            Found::Matches(Matches::Changed { added, removed }) => self.change_matches(cx, added, &removed),
+            Found::Failed(error) => self.fail(cx, error),
+            Found::Foreign(signal) => {
+                if self.common.schemas.handle(cx, signal) {
+                    self.wake_sources(cx);
+                }
+            }
+        }
+        if let Phase::Opening(opening) = &mut self.phase {
+            opening.knows_topics |= self.discovery.has_all_answers() && !opening.awaits_retry_topic;
+        }
+    }
+
+    pub(crate) fn handle_source(&mut self, cx: &mut Cx<'_>, id: SourceId, signal: Signal) {
+        let Some(source) = self.sources.get_mut(id) else { return };
+        let is_not_found =
+            matches!(&signal, Signal::Reply(_, Err(error)) if error.code() == Some(ErrorCode::TopicNotFound));
+        source.handle(cx, &mut self.common, signal);
+        if is_not_found {
+            self.discovery.topic_may_be_gone(cx);
+        }
+        if source.attachment().binding().is_some() {
+            self.progressed(cx, id);
+        }
+    }
+
+    /// Takes a signal for the dead letters. They are sent by producers that the client owns, like any other.
+    pub(crate) fn handle_dead_letters(
+        &mut self,
+        cx: &mut Cx<'_>,
+        producers: &mut Registry<ProducerId, Producer>,
+        signal: Signal,
+    ) {
+        let Some(dead_letters) = self.role.dead_letters_mut() else { return };
+        for event in dead_letters.handle(cx, producers, signal) {
+            self.letter_event(cx, event);
+        }
+        // A topic that refuses the copies must not make the consumer pile up its whole backlog as letters.
+        let was_backed_up = self.common.letters_are_backed_up;
+        let bytes = self.role.dead_letters().map_or(0, DeadLetters::bytes);
+        self.common.letters_are_backed_up = bytes > cx.memory.receive.share_after_hand_over();
+        if was_backed_up && !self.common.letters_are_backed_up {
+            self.top_up(cx);
+        }
+    }
+
+    fn letter_event(&mut self, cx: &mut Cx<'_>, event: LetterEvent) {
+        match event {
+            LetterEvent::Named(Ok(retry_topics)) => {
+                // The consumer may have been closed meanwhile, and must then not start on another topic.
+                let Phase::Opening(opening) = &mut self.phase else { return };
+                opening.awaits_retry_topic = false;
+                for topic in retry_topics {
+                    self.discovery.follow(cx, topic, Origin::Retry, opening.deadline);
+                }
+            }
+            LetterEvent::Named(Err(error)) => self.fail(cx, error),
+            LetterEvent::Stored(id) => {
+                if let Some(source) = self.sources.tagged_in(&id) {
+                    source.delivery_mut().letter_stored(cx, &self.common, id);
+                }
+            }
+            LetterEvent::Returned(id, delay) => {
+                if let Some(source) = self.sources.tagged_in(&id) {
+                    source.delivery_mut().letter_returned(cx, &self.common, id, delay);
+                }
+            }
+            LetterEvent::Failed { error, is_first_since_success } => {
+                if is_first_since_success && !error.is_retryable() {
+                    self.common.report(cx, error.clone());
+                }
+                self.common.tell_state_changed(cx);
+                // A close does not wait for another try. The originals stay unacknowledged, so nothing is lost.
+                if let Phase::Closing(closing) = &mut self.phase
+                    && closing.stage() != Stage::Draining
+                {
+                    closing.note(error);
+                    self.stop_dead_letters(cx);
+                }
             }
         }
     }
 
-    fn wake_sources(&mut self, cx: &mut Cx<'_>) {
-        self.by_topic.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.advance(cx, id));
-    }
-
-    fn each(&mut self, mut action: impl FnMut(&mut Source, &mut Common)) {
-        for id in self.by_topic.values() {
-            self.sources.get_mut(id).into_iter().for_each(|source| action(source, &mut self.common));
+    /// Does what the call has left to do. The client ends every call to a consumer with this.
+    #[inline]
+    pub(crate) fn finish_call(&mut self, cx: &mut Cx<'_>) {
+        if !self.common.events.is_empty() || !matches!(self.phase, Phase::Open) || self.table().is_some() {
+            self.work_until_idle(cx);
         }
     }
 
+    /// Each of these steps can give the others more to do.
+    fn work_until_idle(&mut self, cx: &mut Cx<'_>) {
+        loop {
+            self.fill_table(cx);
+            while let Some(event) = self.common.events.pop_front() {
+                self.source_event(cx, event);
+            }
+            self.continue_opening(cx);
+            self.continue_closing(cx);
+            if self.common.events.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn source_event(&mut self, cx: &mut Cx<'_>, event: SourceEvent) {
+        let is_live = self.is_live();
+        match event {
+            SourceEvent::Started => self.sources.one_started(),
+            SourceEvent::Failed(id, error) => self.source_failed(cx, id, error),
+            SourceEvent::Closed(id, error) => self.source_closed(cx, id, error),
+            SourceEvent::Migrated(id, url) => self.move_source(cx, id, Some(*url)),
+            SourceEvent::Reply(operation, id, reply) => {
+                self.operate(cx, |operations, scope| operations.replied(scope, operation, id, reply, is_live));
+            }
+            SourceEvent::AllAsked(operation) => {
+                self.operate(cx, |operations, scope| operations.all_asked(scope, operation, is_live));
+            }
+            SourceEvent::Post(letter) => {
+                if let Some(dead_letters) = self.role.dead_letters_mut()
+                    && let Err(error) = dead_letters.post(cx, *letter)
+                {
+                    self.common.report(cx, error);
+                }
+            }
+        }
+    }
+}
+
+/// Closing and failing.
+impl Consumer {
+    /// With `drain`, it first waits for the messages that were handed over, and is closed within that time.
+    pub(crate) fn close(&mut self, cx: &mut Cx<'_>, operation: Option<OperationId>, drain: Option<Duration>) {
+        match self.phase {
+            Phase::Opening(_) | Phase::Open | Phase::Failed(_) => self.start_closing(cx, drain),
+            // A plain close cuts a drain short.
+            Phase::Closing(_) if drain.is_none() => {
+                let latest = cx.operation_deadline();
+                self.stop_draining(cx, latest);
+            }
+            Phase::Closing(_) | Phase::Gone => {}
+        }
+        match (operation, &mut self.phase) {
+            (Some(operation), Phase::Closing(closing)) => closing.add_waiter(operation, drain.is_some()),
+            (Some(operation), _) => cx.io.done(operation, Ok(Output::Nothing)),
+            (None, _) => {}
+        }
+    }
+
+    /// Ends it at once, even while it is closing.
+    pub(crate) fn abandon(&mut self, cx: &mut Cx<'_>, error: Error) {
+        let Phase::Closing(closing) = &mut self.phase else { return self.fail(cx, error) };
+        closing.abandon(error.clone());
+        self.stop(cx, &error);
+    }
+
+    #[inline]
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self.phase, Phase::Gone)
+    }
+
+    fn start_closing(&mut self, cx: &mut Cx<'_>, drain: Option<Duration>) {
+        let closed = Error::closed("consumer");
+        if self.is_opening() {
+            self.tell_opened(cx, Err(closed.clone()));
+        }
+        let topics: Vec<_> = self.topics().cloned().collect();
+        for topic in &topics {
+            cx.departures.close_started(topic);
+        }
+        let (closing, first_alarm) = match drain {
+            Some(time) => Closing::drain(cx.io.now(), time, topics),
+            None => {
+                let deadline = cx.operation_deadline();
+                (Closing::new(deadline, topics), deadline)
+            }
+        };
+        cx.io.timers().set(&mut self.timer, first_alarm, self.common.settings.target());
+        self.phase = Phase::Closing(Box::new(closing));
+        self.common.is_closing = true;
+        self.discovery.stop(cx);
+        self.operate(cx, |operations, scope| operations.fail_catch_ups(scope.cx, &closed));
+        self.sources.for_each(|source| source.delivery_mut().stop_delivering(cx));
+        self.common.tell_readable(cx);
+        self.common.tell_state_changed(cx);
+    }
+
+    /// Stops waiting for the application, if it is doing that. The rest of the close may take until `latest` at most.
+    fn stop_draining(&mut self, cx: &mut Cx<'_>, latest: Time) {
+        if let Phase::Closing(closing) = &mut self.phase
+            && closing.stage() == Stage::Draining
+        {
+            cx.io.timers().set(&mut self.timer, closing.start_flushing(latest), self.common.settings.target());
+        }
+    }
+
+    /// Takes a close through as many of its stages as have nothing left to wait for.
+    fn continue_closing(&mut self, cx: &mut Cx<'_>) {
+        if self.closing_stage() == Some(Stage::Draining)
+            && !self.sources.iter().any(|source| source.delivery().has_work())
+        {
+            let latest = cx.operation_deadline();
+            self.stop_draining(cx, latest);
+        }
+        let Phase::Closing(closing) = &mut self.phase else { return };
+        if closing.stage() == Stage::Flushing {
+            self.sources.for_each(|source| source.delivery_mut().flush_acks(cx));
+            // A non-durable subscription ends with the consumer, so its acks are not worth waiting for.
+            let owes_acks = self.common.settings.options.durable && self.sources.iter().any(Source::owes_acks);
+            if owes_acks || self.role.dead_letters().is_some_and(|letters| !letters.is_empty()) {
+                return;
+            }
+            closing.start_detaching(self.sources.iter().map(|source| source.delivery().work_count()).sum());
+            self.sources.for_each(|source| {
+                if source.close(cx, closing.deadline()) {
+                    self.common.events.push_back(SourceEvent::Closed(source.id(), None));
+                }
+            });
+        }
+        if closing.stage() == Stage::Detaching && self.sources.is_empty() && self.common.events.is_empty() {
+            for (operation, result) in closing.results() {
+                cx.io.done(operation, result.map(|()| Output::Nothing));
+            }
+            for topic in closing.topics() {
+                cx.departures.close_ended(topic);
+            }
+            self.stop(cx, &Error::closed("consumer"));
+            self.phase = Phase::Gone;
+            self.common.tell_state_changed(cx);
+        }
+    }
+
+    fn source_closed(&mut self, cx: &mut Cx<'_>, id: SourceId, error: Option<Error>) {
+        if let Phase::Closing(closing) = &mut self.phase
+            && let Some(error) = error
+            && self.common.settings.options.durable
+        {
+            let text = "the broker did not confirm the close, so the last acks may be lost";
+            closing.note(Error::new(ErrorKind::Undelivered, text).because(error));
+        }
+        self.remove_source(cx, id, &Error::closed("consumer"));
+    }
+
+    fn deadline_passed(&mut self, cx: &mut Cx<'_>) {
+        match self.closing_stage() {
+            None if self.is_opening() => self.fail(cx, self.timed_out(cx, "subscribing")),
+            None => {}
+            Some(Stage::Draining) => self.stop_draining(cx, Time::NEVER),
+            Some(Stage::Flushing | Stage::Detaching) => {
+                self.abandon(cx, self.timed_out(cx, "closing the consumer, so its last acks may be lost"));
+            }
+        }
+    }
+
+    fn fail(&mut self, cx: &mut Cx<'_>, error: Error) {
+        let subscription = self.common.settings.options.subscription.clone();
+        let logged = error.clone();
+        cx.io.log(move || tracing::warn!(%subscription, error = %logged, "consumer failed"));
+        match self.phase {
+            // The application has no handle yet that it could close.
+            Phase::Opening(_) => {
+                self.phase = Phase::Gone;
+                self.tell_opened(cx, Err(error.clone()));
+            }
+            Phase::Open => self.phase = Phase::Failed(error.clone()),
+            Phase::Closing(_) | Phase::Failed(_) | Phase::Gone => return,
+        }
+        self.stop(cx, &error);
+        self.common.tell_readable(cx);
+        self.common.tell_state_changed(cx);
+    }
+
+    /// Lets go of every source, call and timer. Whoever waits for one gets `error`.
+    fn stop(&mut self, cx: &mut Cx<'_>, error: &Error) {
+        cx.io.timers().cancel(&mut self.timer);
+        self.discovery.stop(cx);
+        self.operate(cx, |operations, scope| operations.fail_catch_ups(scope.cx, error));
+        for id in self.sources.ids() {
+            self.remove_source(cx, id, error);
+        }
+        self.stop_dead_letters(cx);
+        self.common.keys.stop(cx);
+        self.common.schemas.stop(cx);
+    }
+
+    fn stop_dead_letters(&mut self, cx: &mut Cx<'_>) {
+        if let Some(dead_letters) = self.role.dead_letters_mut() {
+            dead_letters.stop(cx);
+        }
+    }
+
+    fn closing_stage(&self) -> Option<Stage> {
+        if let Phase::Closing(closing) = &self.phase { Some(closing.stage()) } else { None }
+    }
+}
+
+/// What it can be asked about.
+impl Consumer {
+    pub(crate) fn status(&self) -> Status {
+        let detached = self.sources.detached_topics();
+        let missed = self.table().and_then(Table::missed);
+        let (state, cause) = match &self.phase {
+            Phase::Opening(_) => (State::Opening, self.cause()),
+            Phase::Open if !detached.is_empty() => (State::Reconnecting, self.cause()),
+            Phase::Open if missed.is_some() => (State::Stale, missed.cloned()),
+            Phase::Open => (State::Ready, self.cause()),
+            Phase::Failed(error) => (State::Failed, Some(error.clone())),
+            Phase::Closing(_) => (State::Closing, self.cause()),
+            Phase::Gone => (State::Closed, None),
+        };
+        Status { state, cause, detached }
+    }
+
+    pub(crate) fn position(&self) -> Result<SavedPosition, Error> {
+        self.sources.position()
+    }
+
+    pub(crate) fn locate(&self, topic: &str, id: MessageId) -> Result<MessageId, Error> {
+        self.sources.locate(topic, id)
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &TopicName> {
+        self.sources.iter().map(Source::topic)
+    }
+
+    /// The topics on which the broker says that this is the active consumer.
+    pub(crate) fn active_topics(&self) -> impl Iterator<Item = &TopicName> {
+        self.sources.iter().filter(|source| source.delivery().is_active()).map(Source::topic)
+    }
+
+    /// What each source asks of its broker.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = pb::CommandSubscribe> {
+        self.sources.iter().map(|source| source.subscribe(&self.common.settings))
+    }
+
+    /// What each attached source believes that the broker may still send.
+    pub(crate) fn permit_balances(&self) -> impl Iterator<Item = (&TopicName, i64)> {
+        let attached = self.sources.iter().filter(|source| source.attachment().binding().is_some());
+        attached.map(|source| (source.topic(), source.delivery().permit_balance()))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.common.settings.name
+    }
+
+    pub(crate) fn subscription(&self) -> &str {
+        &self.common.settings.options.subscription
+    }
+
+    /// The most pressing thing that is wrong, if anything is.
+    fn cause(&self) -> Option<Error> {
+        let known = self
+            .sources
+            .cause()
+            .or_else(|| self.discovery.cause())
+            .or_else(|| self.role.dead_letters()?.cause())
+            .or_else(|| self.table()?.missed());
+        known.cloned().or_else(|| self.sources.iter().find_map(Source::block))
+    }
+
+    /// A timeout, with whatever is known of why and of where.
+    fn timed_out(&self, cx: &Cx<'_>, doing: &str) -> Error {
+        let error = Error::timeout(doing).because(self.status().cause);
+        match self.sources.iter().find_map(|source| source.attachment().binding()) {
+            Some(binding) => cx.blame(binding.link, error),
+            None => error,
+        }
+    }
+
+    #[inline]
     fn check_open(&self) -> Result<(), Error> {
         match &self.phase {
             Phase::Open => Ok(()),
-            Phase::Opening => Err(Error::call("the consumer is not open yet")),
+            Phase::Opening(_) => Err(Error::call("the consumer is not open yet")),
             Phase::Failed(error) => Err(error.clone()),
             Phase::Closing(_) | Phase::Gone => Err(Error::closed("consumer")),
         }
     }
 
-    #[inline]
-    fn check_acking(&self, cumulative: bool) -> Result<(), Error> {
-        match &self.phase {
-            _ if cumulative && self.common.options.kind.is_shared() => {
-                Err(Error::call("the broker ignores a cumulative ack on a Shared or Key_Shared subscription"))
-            }
-            Phase::Open => Ok(()),
-            Phase::Closing(closing) if closing.takes_acks() => Ok(()),
-            _ => self.check_open(),
-        }
+    fn is_opening(&self) -> bool {
+        matches!(self.phase, Phase::Opening(_))
     }
 
-    fn check_not_reader(&self) -> Result<(), Error> {
-        self.common.reader.map_or(Ok(()), |_| Err(Error::call("a reader has no redelivery; seek instead")))
-    }
-
-    /// A timeout, with whatever is known of why and of where.
-    fn timed_out(&self, cx: &Cx<'_>, what: &str) -> Error {
-        let error = Error::timeout(what).because(self.status().cause);
-        let link = self.by_topic.values().find_map(|id| self.sources[id].attachment.binding());
-        link.map_or(error.clone(), |binding| cx.blame(binding.link, error))
-    }
-
-    fn target(&self) -> Target {
-        Target::Consumer(self.common.id)
-    }
-}
-
-impl Common {
-    /// Pays the readable event, if one is owed.
-    #[inline]
-    fn announce(&mut self, cx: &mut Cx<'_>) {
-        if std::mem::take(&mut self.armed) {
-            cx.io.event(Event::Readable(self.id));
-        }
-    }
-
-    fn report(&mut self, cx: &mut Cx<'_>, error: Error) {
-        if self.notices.len() < MAX_NOTICES {
-            self.notices.push_back(error);
-        }
-        self.announce(cx);
-    }
-
-    fn state_changed(&self, cx: &mut Cx<'_>) {
-        cx.io.state_changed(Handle::Consumer(self.id));
-    }
-}
-
-impl Phase {
+    /// Whether it is opening or open.
     fn is_live(&self) -> bool {
-        matches!(self, Self::Opening | Self::Open)
+        matches!(self.phase, Phase::Opening(_) | Phase::Open)
     }
 }
 
-const MAX_NOTICES: usize = 1024;
+impl Role {
+    fn dead_letters(&self) -> Option<&DeadLetters> {
+        if let Self::Subscription(dead_letters) = self { dead_letters.as_deref() } else { None }
+    }
+
+    fn dead_letters_mut(&mut self) -> Option<&mut DeadLetters> {
+        if let Self::Subscription(dead_letters) = self { dead_letters.as_deref_mut() } else { None }
+    }
+}

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use geminga_proto::TopicName;
 use geminga_proto::internal::pattern::{NamePattern, TooMuchWork, unquote};
 
+use crate::error::Error;
 use crate::net::Question;
-use crate::{Error, TopicDomains};
+use crate::options::TopicDomains;
 
 pub(super) struct Pattern {
-    pub(super) namespace: String,
+    namespace: String,
     domains: TopicDomains,
     /// Matches `tenant/namespace/topic`.
     regex: NamePattern,
@@ -19,11 +20,20 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// Takes a pattern as the Java client does: with or without a domain, and as a short name in `public/default`.
+    /// `domains` is the user's option, which goes before a domain in the pattern.
     pub(super) fn parse(pattern: &str, domains: Option<TopicDomains>) -> Result<Self, Error> {
+        // The namespace must be read from the text, so quoting and escaped slashes are undone first.
         let text = unquote(pattern.strip_prefix('^').unwrap_or(pattern)).replace("\\/", "/");
-        let named = [("non-persistent://", TopicDomains::NonPersistent), ("persistent://", TopicDomains::Persistent)];
-        let domain = named.iter().find(|(prefix, _)| text.starts_with(prefix)).map(|(_, domain)| *domain);
-        let text = named.iter().fold(text, |text, (prefix, _)| text.replace(prefix, ""));
+        let domain = if text.starts_with("non-persistent://") {
+            Some(TopicDomains::NonPersistent)
+        } else if text.starts_with("persistent://") {
+            Some(TopicDomains::Persistent)
+        } else {
+            None
+        };
+        // Each alternative of the pattern can spell the domain out again.
+        let text = text.replace("non-persistent://", "").replace("persistent://", "");
         let namespace = text.match_indices('/').nth(1).map(|(end, _)| text[..end].replace('\\', ""));
         let (namespace, text) = match namespace {
             Some(namespace) if TopicName::parse(&format!("{namespace}/topic")).is_ok() => (namespace, text),
@@ -34,6 +44,7 @@ impl Pattern {
                 )));
             }
         };
+        // The pattern is also compiled as it was given, since the group around a short one could hide a stray bracket.
         let regex = NamePattern::new(pattern, COMPILED_BYTES).and_then(|_| NamePattern::new(&text, COMPILED_BYTES));
         let regex = regex.map_err(|error| {
             Error::settings(format_args!("the pattern {pattern:?} is not a regular expression: {error}"))
@@ -42,14 +53,19 @@ impl Pattern {
         Ok(Self { namespace, domains, regex, own_suffixes: Vec::new(), own_topics: Vec::new() })
     }
 
+    pub(super) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Keeps the consumer from reading its own dead letters and retries as matches, which would copy them without end.
     pub(super) fn exclude(&mut self, subscription: &str, topics: impl Iterator<Item = TopicName>) {
         self.own_suffixes = ["DLQ", "RETRY"].map(|kind| format!("-{subscription}-{kind}")).into();
         self.own_topics.extend(topics);
     }
 
     pub(super) fn question(&self) -> Question {
-        let (persistent, non_persistent) =
-            (self.domains != TopicDomains::NonPersistent, self.domains != TopicDomains::Persistent);
+        let persistent = self.domains != TopicDomains::NonPersistent;
+        let non_persistent = self.domains != TopicDomains::Persistent;
         Question::Topics { namespace: self.namespace.clone(), persistent, non_persistent }
     }
 
@@ -71,6 +87,7 @@ impl Pattern {
         let base = topic.base();
         let name = base.local_name();
         let excluded = if topic.is_persistent() { TopicDomains::NonPersistent } else { TopicDomains::Persistent };
+        // A listing has the broker's own topics too, which Java's consumers leave out as well.
         let system = name == "__change_events"
             || name.starts_with("__transaction_")
             || name.ends_with("__transaction_pending_ack")

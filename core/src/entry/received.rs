@@ -37,7 +37,8 @@ pub(crate) struct Entry {
 #[derive(Clone)]
 pub(crate) struct Repaired(BTreeMap<Vec<u8>, String>);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// In what state the payload is handed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
     Readable,
     Ciphertext,

@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// Bytes held by received entries until hand-over, and bytes that granted permits are expected to bring.
 pub(crate) struct ReceiveBudget {
     limit: usize,
-    pub(crate) held: usize,
-    pub(crate) promised: usize,
-    pub(crate) sources: usize,
+    /// Bytes in receive queues, and in dead letters that are not stored yet.
+    held: usize,
+    /// Bytes that the permits which brokers have are expected to bring.
+    promised: usize,
+    /// How many sources share the budget.
+    sources: usize,
     /// Bytes of entries that are kept after their hand-over.
     kept: Arc<AtomicUsize>,
 }
@@ -18,9 +21,39 @@ impl ReceiveBudget {
         Self { limit, held: 0, promised: 0, sources: 0, kept: Arc::default() }
     }
 
+    pub(crate) fn source_added(&mut self) {
+        self.sources += 1;
+    }
+
+    pub(crate) fn source_removed(&mut self) {
+        self.sources -= 1;
+    }
+
+    /// Charges bytes that have already come, so there is no refusing them.
+    #[inline]
+    pub(crate) fn hold(&mut self, bytes: usize) {
+        self.held += bytes;
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, bytes: usize) {
+        self.held -= bytes;
+    }
+
+    /// A source expects `now` bytes for its permits, where it expected `before`.
+    #[inline]
+    pub(crate) fn change_promise(&mut self, before: usize, now: usize) {
+        self.promised = self.promised - before + now;
+    }
+
+    #[cfg(test)]
+    pub(crate) fn promised(&self) -> usize {
+        self.promised
+    }
+
     /// How much a source may hold and be promised in all, given that it has `own` now.
     ///
-    /// Each source has an equal share. Permits that others were granted while their share was larger cannot be taken
+    /// Each source has an equal share, and at most half, which leaves room for the next. Permits that others were granted while their share was larger cannot be taken
     /// back, so the share shrinks to what is really free, though never to a trickle.
     pub(crate) fn allowance(&self, own: usize) -> usize {
         let share = self.limit / self.sources.max(2);
@@ -76,6 +109,7 @@ impl Drop for Charge {
     }
 }
 
+/// A source is allowed this much even when the budget is used up, so that none is starved by the others.
 const TRICKLE: usize = 64 << 10;
 
 #[cfg(test)]
@@ -99,7 +133,8 @@ mod tests {
         assert_eq!(budget.allowance(0), 4 << 20);
         budget.sources = 4;
         assert_eq!(budget.allowance(0), 2 << 20);
-        (budget.held, budget.promised) = (4 << 20, 3 << 20);
+        budget.hold(4 << 20);
+        budget.change_promise(0, 3 << 20);
         assert_eq!((budget.allowance(0), budget.allowance(1 << 19)), (1 << 20, 3 << 19));
         budget.promised = 9 << 20;
         assert_eq!(budget.allowance(0), TRICKLE);

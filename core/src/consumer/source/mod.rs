@@ -1,496 +1,709 @@
-//! One broker-side consumer: a partition, or a whole plain topic.
+//! One consumer as a broker sees it: on one partition, or on a topic that has none.
+//!
+//! [`Source`] is the coordinator of its life. Its [`Attachment`] subscribes, again and again. Its [`Positioner`] then
+//! puts the cursor in the right place, and only after that is its [`Delivery`] live, and messages flow.
 
-mod arrive;
-mod asks;
-mod blocked;
-mod deliver;
-mod redeliver;
-mod seek;
-mod settle;
-mod usual;
-mod verify;
-
-use std::collections::VecDeque;
-use std::time::Duration;
+mod block_watch;
+mod positioner;
+mod requests;
+mod resume;
+mod subscribe;
 
 use geminga_proto::internal::command::Command;
-use geminga_proto::internal::direct::{Position, write_flow};
-use geminga_proto::internal::{pb, with_source};
-use geminga_proto::{MessageId, ServiceUrl, TopicName};
+use geminga_proto::internal::direct::{AckHead, Txn, write_ack};
+use geminga_proto::internal::pb;
+use geminga_proto::{ErrorCode, MessageId, TopicName};
 
-use self::arrive::Queued;
-use self::asks::{Ask, InTransaction};
-pub(super) use self::asks::{AskKind, LastId, Part};
-use self::deliver::Splitting;
-use self::seek::Step;
-use super::acks::AckGroup;
-use super::block_watch::BlockWatch;
-use super::chunks::Reassembler;
-use super::cursor::{Cursor, Mark, Place, Start, position_of};
-use super::held::{HeldEntries, Member};
-use super::permits::Permits;
-use super::redelivery::RedeliveryClocks;
-use super::resume::{FirstEntry, Resuming};
-use super::rewind_pace::RewindPace;
-use super::{Common, Note};
-use crate::attachment::{Attachment, Change, Role};
+use self::block_watch::BlockWatch;
+use self::positioner::{Answered, Check, Positioner, Recovery, Skipped};
+pub(super) use self::requests::RequestKind;
+use self::requests::{BrokerRequest, Cancel, Requests};
+use self::resume::Resuming;
+use super::common::Common;
+use super::delivery::{Ack, AckType, Channel, Delivery};
+use super::identity::{Identity, Origin};
+use super::settings::Settings;
+use super::source_event::{LastId, SourceEvent, SourceReply};
+use super::start::Start;
+use crate::attachment::{Attachment, Binding, Change, Role};
+use crate::consumer_stats::ConsumerStats;
 use crate::context::Cx;
-use crate::ids::{CallId, SourceId, WireId};
-use crate::options::to_pairs;
-use crate::shrink::Peak;
+use crate::entry::Arrival;
+use crate::error::{Error, ErrorKind};
+use crate::ids::{CallId, OperationId, SourceId, TransactionId, WireId};
+use crate::memory::ReceiveBudget;
+use crate::options::InitialPosition;
+use crate::position::{BatchPosition, ResumePoint, from_wire};
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
-use crate::timers::{Alarm, Timer};
-use crate::{Error, ErrorKind, InitialPosition, Message, OperationId, SchemaInfo, SubscriptionType};
+use crate::timers::Timer;
+use crate::transaction::Gate;
 
 pub(super) struct Source {
-    id: SourceId,
-    target: Target,
-    /// The id of the topic's messages, less their position.
-    blank_id: MessageId,
-    base_topic: TopicName,
-    pub(super) origin: Origin,
-    pub(super) attachment: Attachment,
-    /// Where a new durable subscription starts.
-    initial_position: InitialPosition,
-    /// Whether messages are followed from hand-over to ack.
-    tracked: bool,
-    /// Whether it has been ready to deliver.
-    pub(super) started: bool,
-    step: Step,
-    step_call: Option<CallId>,
-    /// Where a seek by time seemed to end, while it is made again to be sure.
-    doubted: Option<Position>,
-    seek: Option<OperationId>,
-    /// When a shared subscription was last moved from here, in milliseconds since 1970.
-    sought_at: Option<u64>,
-    cursor: Cursor,
-    /// What the next arrival is checked against.
-    first_entry: Option<FirstEntry>,
-    /// The furthest entry that has come on this attachment.
-    arrived: Option<Position>,
-    /// When permits last went out or messages last came, for a source that keeps its own place.
-    last_traffic: Option<Time>,
-    /// The last entry to hand over.
-    pub(super) end: Option<Position>,
-    epoch: u64,
-    permits: Permits,
-    queue: VecDeque<Queued>,
-    peak: Peak,
-    current: Option<Splitting>,
-    /// Chunked messages that were given up, to be reported. Each holds a permit.
-    reports: VecDeque<Error>,
-    /// Whether the consumer's list of ready sources has it.
-    pub(super) listed: bool,
-    chunks: Reassembler,
-    held: HeldEntries,
-    acks: AckGroup,
-    /// Whether acks have gone out on this attachment.
-    acks_sent: bool,
-    clocks: RedeliveryClocks,
-    /// Whether the bytes of entries are kept from hand-over to ack.
-    keeps_originals: bool,
-    /// Nacked messages that are due, and are handed over again without the broker.
-    again: VecDeque<Message>,
-    rewind_pace: RewindPace,
+    attachment: Attachment,
+    positioner: Positioner,
+    delivery: Delivery,
+    requests: Requests,
     block_watch: BlockWatch,
-    block_call: Option<CallId>,
+    /// The next look of `block_watch`, and its request for statistics while that is out.
     block_timer: Timer,
-    asks: Vec<Ask>,
-    in_transactions: Vec<InTransaction>,
-    /// Whether the broker says that this is the active consumer.
-    pub(super) active: Option<bool>,
-    pub(super) terminated: bool,
-    /// The latest entry's metadata is not kept, only this, to go on from in another cluster.
-    last_publish_time: Option<u64>,
-    ack_timer: Timer,
-    /// The data keys found so far for the head of the queue.
-    gathered_keys: Vec<(bytes::Bytes, crate::DataKey)>,
-    /// Whether it has logged that delays are not honoured.
-    warned_of_early: bool,
-    redelivery_timer: Timer,
-    chunk_timer: Timer,
-    /// Holds back a retried message that the broker delivered early.
-    delay_timer: Timer,
+    block_call: Option<CallId>,
+    /// Where the subscription starts, if it is durable and this source is the one that creates it.
+    initial_position: InitialPosition,
+    /// Whether it has ever been live.
+    has_started: bool,
+    /// Whether the broker has said that the topic is terminated and all of it is sent.
+    is_terminated: bool,
 }
 
-/// Why a consumer reads a topic.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    Listed,
-    Matched,
-    Retry,
-}
-
+/// Attaching, and what comes from the broker.
 impl Source {
-    pub(super) fn new(
-        cx: &mut Cx<'_>,
-        common: &Common,
-        id: SourceId,
-        topic: TopicName,
-        origin: Origin,
-        start: Start,
-    ) -> Self {
-        let (target, options) = (Target::Source(common.id, id), &common.options);
-        let role = if origin == Origin::Matched { Role::MatchedConsumer } else { Role::Consumer };
-        let has_cursor = !options.durable && topic.is_persistent();
-        let (step, cursor) = seek::first_step(options, if has_cursor { start } else { Start::At(Place::START) });
-        let permits = Permits::new(options.intake.queue_size, options.intake.auto_scale_queue);
-        let permits = if topic.is_persistent() { permits } else { permits.without_slow_start() };
-        cx.memory.receive.sources += 1;
+    /// It does nothing until it is [started](Self::start), and must be [stopped](Self::stop).
+    pub(super) fn new(budget: &mut ReceiveBudget, settings: &Settings, identity: Identity, start: Start) -> Self {
+        budget.source_added();
+        // A durable subscription has its place at the broker, and a non-persistent topic has no places.
+        let chooses_place = !settings.options.durable && identity.topic.is_persistent();
+        let (positioner, point) = Positioner::new(settings, if chooses_place { start } else { Start::EARLIEST });
+        let role = if identity.origin == Origin::Matched { Role::MatchedConsumer } else { Role::Consumer };
+        let mut attachment = Attachment::new(identity.topic.clone(), identity.target, role);
+        attachment.move_to(identity.cluster.as_deref().cloned());
         Self {
-            id,
-            target,
-            blank_id: with_source(MessageId::EARLIEST.with_partition(topic.partition_index()), id.0),
-            base_topic: topic.base(),
-            origin,
-            initial_position: if start == Start::Latest { InitialPosition::Latest } else { InitialPosition::Earliest },
-            tracked: topic.is_persistent() && common.reader.is_none_or(|reader| reader.track_work),
-            attachment: Attachment::new(topic, target, role),
-            started: false,
-            step,
-            step_call: None,
-            doubted: None,
-            seek: None,
-            sought_at: None,
-            cursor,
-            first_entry: None,
-            arrived: None,
-            last_traffic: None,
-            end: None,
-            epoch: 0,
-            permits,
-            queue: VecDeque::new(),
-            peak: Peak::default(),
-            current: None,
-            reports: VecDeque::new(),
-            listed: false,
-            chunks: Reassembler::default(),
-            held: HeldEntries::default(),
-            acks: AckGroup::default(),
-            acks_sent: false,
-            clocks: RedeliveryClocks::default(),
-            keeps_originals: options.dead_letter.is_some(),
-            again: VecDeque::new(),
-            rewind_pace: RewindPace::default(),
+            attachment,
+            positioner,
+            delivery: Delivery::new(settings, identity, point),
+            requests: Requests::default(),
             block_watch: BlockWatch::default(),
-            block_call: None,
             block_timer: Timer::default(),
-            asks: Vec::new(),
-            in_transactions: Vec::new(),
-            active: None,
-            terminated: false,
-            last_publish_time: None,
-            ack_timer: Timer::default(),
-            gathered_keys: Vec::new(),
-            warned_of_early: false,
-            redelivery_timer: Timer::default(),
-            chunk_timer: Timer::default(),
-            delay_timer: Timer::default(),
+            block_call: None,
+            initial_position: if start == Start::Latest { InitialPosition::Latest } else { InitialPosition::Earliest },
+            has_started: false,
+            is_terminated: false,
         }
     }
 
+    /// With a deadline, a refusal that will not pass ends the source. Without one it tries for ever.
+    pub(super) fn start(&mut self, cx: &mut Cx<'_>, deadline: Option<Time>) {
+        self.attachment.start(cx, deadline);
+    }
+
+    pub(super) fn id(&self) -> SourceId {
+        self.delivery.source().id
+    }
+
+    pub(super) fn topic(&self) -> &TopicName {
+        &self.delivery.source().topic
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        self.delivery.source().origin
+    }
+
+    pub(super) fn attachment(&self) -> &Attachment {
+        &self.attachment
+    }
+
+    #[inline(always)]
+    pub(super) fn delivery(&self) -> &Delivery {
+        &self.delivery
+    }
+
+    /// For receiving, acking and nacking, which need nothing else of the source.
+    #[inline(always)]
+    pub(super) fn delivery_mut(&mut self) -> &mut Delivery {
+        self.check_invariants();
+        &mut self.delivery
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    /// Whether the topic is terminated, and the application has had all of it.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.is_terminated && !self.delivery.has_queued()
+    }
+
+    /// The SUBSCRIBE that would attach it now, less its ids.
+    pub(super) fn subscribe(&self, settings: &Settings) -> pb::CommandSubscribe {
+        let from = self.positioner.subscribe_from(self.resume_point(settings));
+        subscribe::subscribe(settings, self.delivery.source(), self.initial_position, from, self.delivery.epoch())
+    }
+
     pub(super) fn handle(&mut self, cx: &mut Cx<'_>, common: &mut Common, signal: Signal) {
-        // Only a route, or a close that names one, leads to a SUBSCRIBE.
-        let may_open = matches!(signal, Signal::Reply(_, Ok(Reply::Route(_))) | Signal::Detached { next: Some(_), .. });
+        // This comes before the attachment sees the signal, because that may subscribe again at once, and the command
+        // must then name the right place.
         if let Signal::Detached { wire, error, .. } = &signal
             && self.attachment.holds(*wire)
         {
-            // The silence of a connection that has timed out says nothing about the topic.
             if error.kind() == ErrorKind::Timeout {
-                self.last_traffic = None;
+                self.delivery.distrust_silence();
             }
             self.detached(cx, common);
         }
-        let subscribe = if may_open { self.subscribe(common) } else { Default::default() };
-        let open = |wire: WireId, request_id| {
-            Command::from(pb::CommandSubscribe { consumer_id: wire.0, request_id, ..subscribe })
-        };
+        // Only a route, or a close that names one, leads to a SUBSCRIBE. Other signals are spared the cost of making it.
+        let may_subscribe =
+            matches!(signal, Signal::Reply(_, Ok(Reply::Route(_))) | Signal::Detached { next: Some(_), .. });
+        let subscribe = if may_subscribe { self.subscribe(&common.settings) } else { Default::default() };
+        let open =
+            |wire: WireId, request_id| pb::CommandSubscribe { consumer_id: wire.0, request_id, ..subscribe }.into();
         match self.attachment.handle(cx, signal, open) {
             Change::None => {}
             Change::Foreign(signal) => self.handle_own(cx, common, signal),
             Change::Attached(_) => {
-                common.state_changed(cx);
+                common.tell_state_changed(cx);
                 self.take_step(cx, common);
             }
             Change::Detached(_) => {
-                common.state_changed(cx);
-                self.await_seek(cx);
+                common.tell_state_changed(cx);
+                self.attempt_ended(cx);
             }
-            Change::Failed(error) => common.notes.push_back(Note::Failed(self.id, error)),
+            Change::Failed(error) => common.events.push_back(SourceEvent::Failed(self.id(), error)),
             Change::Closed(result) => {
-                common.notes.push_back(Note::Closed(self.id, result.err().filter(|_| self.acks_sent)))
+                // A close that is not confirmed matters only because acks went just ahead of it.
+                let error = if self.delivery.has_sent_acks() { result.err() } else { None };
+                common.events.push_back(SourceEvent::Closed(self.id(), error));
             }
         }
+        self.check_invariants();
     }
 
-    pub(super) fn topic(&self) -> &TopicName {
-        self.attachment.topic()
-    }
-
-    /// Where to go on reading. `from_oldest` reaches back to the oldest message that is not acknowledged.
-    pub(super) fn place(&self, from_oldest: bool) -> Place {
-        let oldest = self.held.oldest().filter(|_| from_oldest).map(|(position, index)| Mark { position, index });
-        // A chunked message that was given up must come again, for as long as the application has not been told.
-        let untold =
-            self.reports.iter().filter_map(|report| report.unreadable()?.id().first_chunk()).map(position_of).min();
-        self.cursor.place(oldest, |position| self.chunks.floor(position).into_iter().chain(untold).min())
-    }
-
-    /// Whether all up to `mark` has been handed over, or has come and is not to be.
-    pub(super) fn has_reached(&self, mark: Mark) -> bool {
-        let waiting =
-            self.current.as_ref().map(|current| current.position).or(self.queue.front().map(|queued| queued.position));
-        let drained = waiting.is_none_or(|position| position > mark.position) && self.reports.is_empty();
-        matches!(self.step, Step::Live)
-            && (self.cursor.next() >= mark || (drained && self.arrived >= Some(mark.position)))
-    }
-
+    /// Takes a MESSAGE. An error ends the link. After a run of these, [`arrivals_ended`](Self::arrivals_ended) is due.
     #[inline]
-    pub(super) fn has_queued(&self) -> bool {
-        self.current.is_some() || !self.queue.is_empty() || !self.reports.is_empty() || !self.again.is_empty()
-    }
-
-    pub(super) fn has_work(&self) -> bool {
-        self.held.has_work()
-    }
-
-    /// How many messages the application has and has neither acked nor nacked.
-    pub(super) fn work_count(&self) -> usize {
-        self.held.work_count()
-    }
-
-    pub(super) fn permit_balance(&self) -> i64 {
-        self.permits.balance()
-    }
-
-    /// Where the same reader starts in a cluster that has its messages under other ids.
-    pub(super) fn start_elsewhere(&self) -> Option<Start> {
-        self.last_publish_time.map(Start::Time)
-    }
-
-    #[inline]
-    pub(super) fn note_traffic(&mut self, cx: &mut Cx<'_>, common: &Common) {
-        if !common.options.durable {
-            self.last_traffic = Some(cx.io.now());
+    pub(super) fn arrive(&mut self, cx: &mut Cx<'_>, common: &mut Common, arrival: Arrival) -> Result<(), Error> {
+        if self.attachment.binding().is_none_or(|binding| binding.wire.0 != arrival.head.consumer_id) {
+            return Ok(());
         }
-    }
-
-    /// Grants the permits that are due.
-    #[inline]
-    pub(super) fn top_up(&mut self, cx: &mut Cx<'_>, common: &Common) {
-        if self.permits.may_be_due() {
-            self.grant(cx, common);
+        self.attachment.proved();
+        let Some(admitted) = self.delivery.admit(cx, common, &arrival)? else { return Ok(()) };
+        if self.positioner.awaits_first_entry() {
+            self.check_first_entry(cx, common, &arrival);
+            if !self.positioner.is_live() {
+                return Ok(());
+            }
         }
+        self.is_terminated = false;
+        self.delivery.enqueue(cx, common, arrival, admitted);
+        Ok(())
     }
 
-    /// Puts the source on the consumer's list if it has something.
+    /// Messages have come, or something that the head of the queue was waiting for.
     #[inline]
-    pub(super) fn offer(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
-        self.peak.note(&self.queue);
-        if !self.listed && self.has_queued() {
-            self.listed = true;
-            common.ready.push_back(self.id);
-            common.announce(cx);
-        }
+    pub(super) fn arrivals_ended(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        self.delivery.arrivals_ended(cx, common);
+        self.watch_for_block(cx, common);
     }
 
-    /// Lets go of everything. Whoever waits for this source gets `error`.
+    /// Whether some ack has not left, or awaits its confirmation.
+    pub(super) fn owes_acks(&self) -> bool {
+        self.delivery.has_unsent_acks() || self.requests.has_acks()
+    }
+
+    /// Ends the attachment. Gives `true` if it is over, and otherwise [`SourceEvent::Closed`] follows.
+    pub(super) fn close(&mut self, cx: &mut Cx<'_>, deadline: Time) -> bool {
+        self.delivery.flush_acks(cx);
+        let is_over = self.attachment.close(cx, deadline);
+        self.update_channel();
+        is_over
+    }
+
+    /// Lets go of everything, without waiting for the broker. Whoever waits for this source gets `error`.
     pub(super) fn stop(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: &Error) {
-        self.flush_acks(cx);
+        self.delivery.flush_acks(cx);
         self.attachment.abandon(cx);
-        self.step_call.take().inspect(|&call| cx.forget(call));
+        self.forget_step_call(cx);
         self.detached(cx, common);
-        self.fail_asks(cx, common, error, |_| true);
+        self.cancel_requests(cx, common, Cancel::All, error);
         self.end_seek(common, Err(error.clone()));
-        cx.io.timers().cancel(&mut self.ack_timer);
-        cx.io.timers().cancel(&mut self.redelivery_timer);
-        cx.memory.receive.sources -= 1;
+        self.delivery.stop(cx);
+        cx.memory.receive.source_removed();
     }
 
-    /// Throws away what has come and is not handed over. The broker is about to send it again, or must not.
-    pub(super) fn drop_queue(&mut self, cx: &mut Cx<'_>) {
-        self.cursor.hold_back(Some(self.place(false).from));
-        let queued = std::mem::take(&mut self.queue).into_iter().map(|queued| queued.release(cx));
-        let (permits, bytes) =
-            queued.fold((self.reports.len() as u32, self.chunks.bytes()), |sum, each| (sum.0 + each.0, sum.1 + each.1));
-        self.permits.dequeue(&mut cx.memory.receive, permits, bytes);
-        if let Some(current) = self.current.take() {
-            self.permits.dequeue(&mut cx.memory.receive, current.permits, current.bytes);
-        }
-        // The application never had these, so they are reported again when their chunks come again.
-        for report in self.reports.drain(..) {
-            let held = report.unreadable().and_then(|message| self.held.entries.get_mut(&position_of(message.id())));
-            held.into_iter().for_each(|held| held.set(0, Member::Open));
-        }
-        self.again.clear();
-        self.chunks.drop_partial();
-        self.chunks.spans.retain(|last, _| self.held.entries.contains_key(last));
-        self.arrived = None;
-        cx.io.timers().cancel(&mut self.chunk_timer);
-        cx.io.timers().cancel(&mut self.delay_timer);
-    }
-
+    /// Takes a signal that is not the attachment's.
     fn handle_own(&mut self, cx: &mut Cx<'_>, common: &mut Common, signal: Signal) {
         match signal {
-            Signal::Alarm(alarm) => self.alarm(cx, common, alarm),
-            Signal::Reply(call, reply) if self.step_call == Some(call) => self.step_answered(cx, common, reply),
+            Signal::Alarm(alarm) if self.block_timer.rang(alarm) => self.look_for_block(cx, common),
+            Signal::Alarm(alarm) => self.delivery.handle_alarm(cx, common, alarm),
+            Signal::Reply(call, reply) if self.positioner.awaits(call) => self.step_answered(cx, common, reply),
             Signal::Reply(call, reply) if self.block_call == Some(call) => self.block_answered(cx, common, reply),
-            Signal::Reply(call, reply) if self.awaits_job(call) => self.job_ended(cx, common, reply),
-            Signal::Reply(call, reply) => self.ask_answered(cx, common, call, reply),
+            Signal::Reply(call, reply) if self.delivery.awaits_job(call) => self.delivery.job_ended(cx, common, reply),
+            Signal::Reply(call, reply) => self.request_answered(cx, common, call, reply),
             Signal::Pushed(wire, command) if self.attachment.holds(wire) => {
                 match *command {
-                    Command::ActiveConsumerChange(change) => self.active = Some(change.is_active()),
-                    Command::ReachedEndOfTopic(_) => self.terminated = true,
+                    Command::ActiveConsumerChange(change) => self.delivery.set_active(change.is_active()),
+                    Command::ReachedEndOfTopic(_) => self.is_terminated = true,
                     _ => return,
                 }
-                common.state_changed(cx);
-                common.announce(cx);
+                common.tell_state_changed(cx);
+                common.tell_readable(cx);
             }
             Signal::Migrated(wire, url) if self.attachment.holds(wire) => {
-                common.notes.push_back(Note::Migrated(self.id, Box::<ServiceUrl>::new(url)))
+                common.events.push_back(SourceEvent::Migrated(self.id(), Box::new(url)));
             }
-            Signal::Wake => self.send_asks(cx, common),
-            Signal::TransactionEnded(transaction, committed) => {
-                self.transaction_ended(cx, common, transaction, committed)
+            // A transaction that an ack waits for has enlisted this subscription, or is doomed.
+            Signal::Wake => self.send_requests(cx, common),
+            Signal::TransactionEnded(transaction, is_committed) => {
+                // A transaction that could not begin, or was given up, ends before its acks do.
+                self.cancel_requests(cx, common, Cancel::Transaction(transaction), &Error::closed("transaction"));
+                self.delivery.transaction_ended(cx, common, transaction, is_committed);
             }
             _ => {}
         }
     }
 
-    fn alarm(&mut self, cx: &mut Cx<'_>, common: &mut Common, alarm: Alarm) {
-        if self.ack_timer.rang(alarm) {
-            self.flush_acks(cx);
-        } else if self.redelivery_timer.rang(alarm) {
-            self.redeliver_due(cx, common);
-        } else if self.chunk_timer.rang(alarm) {
-            self.expire_chunks(cx, common);
-        } else if self.delay_timer.rang(alarm) {
-            self.offer(cx, common);
-        } else if self.block_timer.rang(alarm) {
-            self.look_for_block(cx, common);
-        }
-    }
-
-    /// The attachment is over, and the broker will send all that is unacknowledged to the next.
-    fn detached(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
-        let is_resumed_by_us = seek::verifies(&common.options) && self.topic().is_persistent();
-        if is_resumed_by_us && matches!(self.step, Step::Live) && self.place(common.reader.is_none()).from.ledger >= 0 {
-            // A broker that has had permits for a while and has sent nothing has nothing to send.
-            let is_idle = self.last_traffic.is_some_and(|last| cx.io.now().since(last) >= IDLE);
-            let was_caught_up = is_idle && self.permits.balance() > 0 && !self.has_queued();
-            self.step = Step::Verify(Resuming::AfterOutage { since: cx.io.now(), was_caught_up });
-        }
-        self.first_entry = None;
-        self.drop_queue(cx);
-        self.permits.reset(&mut cx.memory.receive);
-        self.held.forget_copies();
-        self.rewind_pace.rewound(0);
-        self.forget_block(cx);
-        if common.reader.is_none() && !common.draining {
-            self.held.reopen_all(Member::Recalled);
-            self.clocks.forget_timeouts();
-        }
-        (self.active, self.acks_sent, self.terminated) = (None, false, false);
-        self.recall_asks(cx, common);
-        self.arm_redelivery(cx);
-    }
-
-    /// Gives up an attachment that is not working.
-    fn restart(&mut self, cx: &mut Cx<'_>, common: &mut Common, cause: Error) {
-        self.attachment.restart(cx, cause);
-        self.detached(cx, common);
-        common.state_changed(cx);
-    }
-
     /// The source may deliver. Acks go before permits, so that what they cover does not come again.
     fn go_live(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
-        self.step = Step::Live;
-        self.flush_acks(cx);
-        self.send_asks(cx, common);
-        self.grant(cx, common);
-        self.end_seek(common, Ok(Part::Done));
-        if !std::mem::replace(&mut self.started, true) {
-            common.unstarted -= 1;
+        self.delivery.flush_acks(cx);
+        self.send_requests(cx, common);
+        self.delivery.grant(cx, common);
+        self.end_seek(common, Ok(SourceReply::Done));
+        if !self.has_started {
+            self.has_started = true;
+            common.events.push_back(SourceEvent::Started);
         }
     }
 
-    fn grant(&mut self, cx: &mut Cx<'_>, common: &Common) {
-        let stopped = common.paused || common.draining || common.letters_backed_up || !matches!(self.step, Step::Live);
-        if let Some(binding) = self.attachment.binding().filter(|_| !stopped)
-            && let Some(count) = self.permits.grant(&mut cx.memory.receive, common.wanted)
-        {
-            cx.write(binding.link, |out| write_flow(binding.wire.0, count, out));
-            self.note_traffic(cx, common);
+    /// The attachment is over, for whatever reason, and all that belonged to it goes.
+    fn detached(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        // Retention goes on during an outage, and without a durable cursor nothing holds it back for us.
+        let settings = &common.settings;
+        let mut resuming = None;
+        if settings.owns_cursor() && self.topic().is_persistent() && self.resume_point(settings).from.ledger >= 0 {
+            let now = cx.io.now();
+            resuming = Some(Resuming::AfterOutage { since: now, was_caught_up: self.delivery.is_caught_up(now) });
+        }
+        self.positioner.detached(resuming);
+        self.delivery.detached(cx, common);
+        self.is_terminated = false;
+
+        // The broker counts unacknowledged messages anew for each attachment.
+        self.block_watch = BlockWatch::default();
+        cx.io.timers().cancel(&mut self.block_timer);
+        if let Some(call) = self.block_call.take() {
+            cx.forget(call);
+        }
+
+        for request in self.requests.cancel(Cancel::SentInTransactions) {
+            let error = Error::new(ErrorKind::Connection, "the consumer was detached before the ack was confirmed");
+            self.finish_request(cx, common, request, Err(error));
+        }
+        for call in self.requests.detached() {
+            cx.forget(call);
         }
     }
 
-    #[inline]
-    fn message_id(&self, position: Position) -> MessageId {
-        with_source(
-            MessageId::new(position.ledger, position.entry).with_partition(self.blank_id.partition()),
-            self.id.0,
-        )
+    /// Leaves the broker and attaches again at once, which has it send all that is unacknowledged again.
+    fn reattach(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        self.attachment.suspend(cx);
+        self.attachment.start(cx, None);
+        self.detached(cx, common);
     }
 
-    pub(super) fn subscribe(&self, common: &Common) -> pb::CommandSubscribe {
-        use pb::command_subscribe::{InitialPosition as Initial, SubType};
-        let (options, intake) = (&common.options, &common.options.intake);
-        let kind = match options.kind {
-            SubscriptionType::Exclusive => SubType::Exclusive,
-            SubscriptionType::Failover => SubType::Failover,
-            SubscriptionType::Shared => SubType::Shared,
-            SubscriptionType::KeyShared => SubType::KeyShared,
+    fn channel(&self) -> Channel {
+        match self.attachment.binding() {
+            None => Channel::Detached,
+            Some(binding) if self.positioner.is_live() => Channel::Live(binding),
+            Some(binding) => Channel::Positioning(binding),
+        }
+    }
+
+    /// Must follow each change of the attachment or the positioner, unless [`detached`](Self::detached) does.
+    fn update_channel(&mut self) {
+        self.delivery.set_channel(self.channel());
+    }
+
+    fn target(&self) -> Target {
+        self.delivery.source().target
+    }
+
+    #[inline(always)]
+    fn check_invariants(&self) {
+        debug_assert!(self.delivery.channel() == self.channel(), "the delivery was not told of a change");
+    }
+}
+
+/// The place in the topic.
+impl Source {
+    /// Moves the subscription. One [`SourceEvent::Reply`] follows, once the source is live at the new place or cannot be.
+    pub(super) fn seek(&mut self, cx: &mut Cx<'_>, common: &mut Common, operation: OperationId, start: Start) {
+        self.delivery.flush_acks(cx);
+        self.delivery.drop_queue(cx);
+        self.forget_step_call(cx);
+        self.positioner.start_seek(operation, start);
+        // The attachment is suspended if an earlier seek was waiting for its answer.
+        self.attachment.start(cx, None);
+        self.take_step(cx, common);
+    }
+
+    /// Has everything unacknowledged handed over again, whoever has it.
+    pub(super) fn redeliver_all(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        if !self.delivery.is_tracking() {
+            return;
+        }
+        self.delivery.take_back_all();
+        // On a shared subscription the broker counts a request for redelivery as a failure of each entry, even of those
+        // that were only fetched ahead, and that count leads to dead letters. It counts nothing for a consumer that leaves.
+        let options = &common.settings.options;
+        let would_count_failures = options.kind.is_shared() && options.dead_letter.is_some();
+        if would_count_failures && options.durable && self.attachment.binding().is_some() {
+            self.delivery.flush_acks(cx);
+            self.reattach(cx, common);
+        } else {
+            self.delivery.rewind(cx, common);
+        }
+    }
+
+    /// Whether all up to that place has been handed over, or has come and is not to be.
+    pub(super) fn has_reached(&self, place: BatchPosition) -> bool {
+        self.positioner.is_live() && self.delivery.has_reached(place)
+    }
+
+    /// What a reader's saved position holds for this source, once that is known.
+    pub(super) fn point_to_save(&self) -> Option<ResumePoint> {
+        (self.has_started && self.topic().is_persistent()).then(|| self.delivery.resume_before_unacked())
+    }
+
+    /// Where the next attachment of a non-durable subscription starts. A consumer gets again what it has not
+    /// acknowledged, and a reader does not.
+    fn resume_point(&self, settings: &Settings) -> ResumePoint {
+        if settings.is_reader() {
+            self.delivery.resume_after_handed_over()
+        } else {
+            self.delivery.resume_before_unacked()
+        }
+    }
+
+    /// Sends the positioner's next command, or goes live if it has none.
+    fn take_step(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        self.update_channel();
+        let Some(request) = self.positioner.request() else { return self.go_live(cx, common) };
+        if let Some(Binding { link, wire }) = self.attachment.binding() {
+            let deadline = cx.operation_deadline();
+            let call = cx.call(link, self.target(), deadline, |request_id| request.command(wire.0, request_id));
+            self.positioner.asked(call);
+        }
+    }
+
+    fn step_answered(&mut self, cx: &mut Cx<'_>, common: &mut Common, reply: Result<Reply, Error>) {
+        let last = match reply.map(|reply| self.read_reply(reply)) {
+            Ok(SourceReply::LastId(last)) => Some(last),
+            Ok(_) => None,
+            Err(error) => return self.step_failed(cx, common, error),
         };
-        // On a non-durable subscription, Earliest would override a start at or beyond the end.
-        let earliest = options.durable && self.initial_position == InitialPosition::Earliest;
-        let ranges = options.sticky_ranges.iter().flatten();
-        let mode =
-            if options.sticky_ranges.is_some() { pb::KeySharedMode::Sticky } else { pb::KeySharedMode::AutoSplit };
-        pb::CommandSubscribe {
-            topic: self.topic().to_string(),
-            subscription: options.subscription.clone(),
-            sub_type: kind.into(),
-            consumer_name: Some(common.name.clone()),
-            priority_level: Some(options.priority as i32),
-            durable: Some(options.durable),
-            start_message_id: (!options.durable && self.topic().is_persistent())
-                .then(|| to_wire(self.start_position(common))),
-            metadata: to_pairs(&intake.properties),
-            read_compacted: Some(intake.read_compacted && self.topic().is_persistent()),
-            // A broker registers a consumer's schema on a topic that has none. On the retry topic, the reader's schema
-            // would then stand in the way of the writers' schemas, which the copies need.
-            schema: intake.schema.as_ref().filter(|_| self.origin != Origin::Retry).map(SchemaInfo::to_wire),
-            initial_position: Some(if earliest { Initial::Earliest } else { Initial::Latest }.into()),
-            replicate_subscription_state: options.replicated,
-            force_topic_creation: Some(self.origin != Origin::Matched),
-            key_shared_meta: (kind == SubType::KeyShared).then(|| pb::KeySharedMeta {
-                key_shared_mode: mode.into(),
-                hash_ranges: ranges
-                    .map(|range| pb::IntRange { start: (*range.start()).into(), end: (*range.end()).into() })
-                    .collect(),
-                allow_out_of_order_delivery: Some(options.allow_out_of_order),
-            }),
-            subscription_properties: to_pairs(&intake.subscription_properties),
-            consumer_epoch: Some(self.epoch),
-            ..Default::default()
+        match self.positioner.answered(last) {
+            Answered::Nothing => {}
+            Answered::NextStep => self.take_step(cx, common),
+            Answered::Resolved(point) => {
+                self.delivery.move_to(point);
+                self.take_step(cx, common);
+            }
+            Answered::Verify(resuming) => self.verify(cx, common, resuming, last),
+            Answered::Sought(start) => {
+                self.cancel_requests(cx, common, Cancel::Acks, &Error::call("a seek overtook the ack"));
+                self.delivery.sought(cx, &common.settings);
+                self.reattach(cx, common);
+                self.delivery.move_to(self.positioner.sought(&common.settings, start));
+            }
         }
     }
 
-    /// Ends the attachment. Gives `true` if it is over; otherwise a note follows.
-    pub(super) fn close(&mut self, cx: &mut Cx<'_>, deadline: Time) -> bool {
-        self.flush_acks(cx);
-        self.attachment.close(cx, deadline)
+    fn step_failed(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: Error) {
+        match self.positioner.failed(&error, self.attachment.binding().is_some(), self.has_started) {
+            Recovery::VerifyWithoutAnswer(resuming) => self.verify(cx, common, resuming, None),
+            Recovery::FailSource => common.events.push_back(SourceEvent::Failed(self.id(), error)),
+            Recovery::AbandonSeek => self.abandon_seek(cx, common, error),
+            Recovery::AttachAgain => {
+                self.attachment.defer(cx, error);
+                self.detached(cx, common);
+                self.attempt_ended(cx);
+            }
+        }
+    }
+
+    /// An attachment or an attempt at one has ended, and the attachment is about to try again.
+    fn attempt_ended(&mut self, cx: &mut Cx<'_>) {
+        if self.positioner.must_await_seek() {
+            self.attachment.suspend(cx);
+        } else {
+            self.forget_step_call(cx);
+        }
+    }
+
+    fn verify(&mut self, cx: &mut Cx<'_>, common: &mut Common, resuming: Resuming, last: Option<LastId>) {
+        let check = Check {
+            resuming,
+            point: self.resume_point(&common.settings),
+            next: self.delivery.next_position(),
+            may_excuse_gone_ledger: resuming.excuses_a_gone_ledger(cx.io.now(), cx.options.operation_timeout),
+        };
+        let verified = self.positioner.verify(&common.settings, check, last);
+        if let Some(skipped) = verified.skipped {
+            self.report_skip(cx, common, skipped);
+        }
+        if let Some(point) = verified.move_to {
+            self.delivery.move_to(point);
+        }
+        if verified.drops_unsent_acks {
+            self.delivery.drop_unsent_acks();
+        }
+        self.take_step(cx, common);
+    }
+
+    #[cold]
+    fn check_first_entry(&mut self, cx: &mut Cx<'_>, common: &mut Common, arrival: &Arrival) {
+        // Compaction rewrites batches, so their checksums show nothing.
+        let fingerprint = if common.settings.options.intake.read_compacted { 0 } else { arrival.stored.fingerprint() };
+        if let Some(skipped) = self.positioner.first_entry_arrived(arrival.head.position, fingerprint) {
+            self.report_skip(cx, common, skipped);
+        }
+        if !self.positioner.is_live() {
+            self.take_step(cx, common);
+        }
+    }
+
+    fn report_skip(&self, cx: &mut Cx<'_>, common: &mut Common, skipped: Skipped) {
+        common.report(cx, Error::new(ErrorKind::Skipped, format_args!("{} {}", self.topic(), skipped.text())));
+    }
+
+    /// Goes on from wherever the broker's cursor is. Messages were dropped meanwhile, and attaching again brings them back.
+    fn abandon_seek(&mut self, cx: &mut Cx<'_>, common: &mut Common, error: Error) {
+        self.end_seek(common, Err(error));
+        if self.positioner.is_moving_cursor() {
+            self.forget_step_call(cx);
+            self.reattach(cx, common);
+            self.positioner.stop_moving_cursor();
+        }
+    }
+
+    fn end_seek(&mut self, common: &mut Common, result: Result<SourceReply, Error>) {
+        if let Some(operation) = self.positioner.take_seek() {
+            common.events.push_back(SourceEvent::Reply(operation, self.id(), result));
+        }
+    }
+
+    fn forget_step_call(&mut self, cx: &mut Cx<'_>) {
+        if let Some(call) = self.positioner.take_call() {
+            cx.forget(call);
+        }
     }
 }
 
-/// How long a source must have had nothing, with permits out, to count as having read all that there is.
-const IDLE: Duration = Duration::from_secs(1);
+/// Requests that the broker answers.
+impl Source {
+    /// Makes a request for an operation. One [`SourceEvent::Reply`] follows, with its answer or its failure.
+    pub(super) fn request(&mut self, cx: &mut Cx<'_>, common: &mut Common, operation: OperationId, kind: RequestKind) {
+        if let Some(transaction) = kind.transaction() {
+            cx.join_transaction(transaction, self.target(), self.topic(), Some(&common.settings.options.subscription));
+        }
+        self.requests.push(operation, kind);
+        self.send_requests(cx, common);
+    }
 
-fn to_wire(position: Position) -> pb::MessageIdData {
-    pb::MessageIdData { ledger_id: position.ledger as u64, entry_id: position.entry as u64, ..Default::default() }
+    /// Acknowledges checked ids and has the broker confirm it, within a transaction if there is one. Gives how many
+    /// requests that takes, each with a reply of its own.
+    pub(super) fn ack_confirmed(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        operation: OperationId,
+        ids: &[MessageId],
+        ack_type: AckType,
+        transaction: Option<TransactionId>,
+    ) -> usize {
+        let acks = match transaction {
+            Some(transaction) => self.delivery.ack_in_transaction(transaction, operation, ids, ack_type),
+            None => self.delivery.ack_to_confirm(cx, ids, ack_type),
+        };
+        let frames = RequestKind::for_acks(acks, transaction, common.settings.options.kind.is_shared());
+        let count = frames.len();
+        for frame in frames {
+            self.request(cx, common, operation, frame);
+        }
+        count
+    }
+
+    /// Fails what is left of an operation.
+    pub(super) fn cancel(&mut self, cx: &mut Cx<'_>, common: &mut Common, operation: OperationId, error: &Error) {
+        self.cancel_requests(cx, common, Cancel::Operation(operation), error);
+        if self.positioner.is_seeking_for(operation) {
+            self.abandon_seek(cx, common, error.clone());
+        }
+    }
+
+    /// Sends each request that can go now, and fails those whose transaction is doomed.
+    fn send_requests(&mut self, cx: &mut Cx<'_>, common: &mut Common) {
+        let mut from = 0;
+        while let Some((index, kind)) = self.requests.next_unsent(from) {
+            from = index + 1;
+            let subscription = Some(common.settings.options.subscription.as_str());
+            let txn = match kind.transaction().map(|id| cx.transaction_gate(id, self.topic(), subscription)) {
+                None => None,
+                Some(Gate::Open(txn)) => Some(txn),
+                Some(Gate::Wait) => continue,
+                Some(Gate::Closed(error)) => {
+                    let request = self.requests.remove(index);
+                    self.finish_request(cx, common, request, Err(error));
+                    from = index;
+                    continue;
+                }
+            };
+            if let Some(binding) = self.delivery.channel().live() {
+                let call = self.send_request(cx, binding, kind, txn);
+                self.requests.sent(index, call);
+            }
+        }
+    }
+
+    fn send_request(&self, cx: &mut Cx<'_>, binding: Binding, kind: &RequestKind, txn: Option<Txn>) -> CallId {
+        let Binding { link, wire: WireId(consumer_id) } = binding;
+        let target = self.target();
+        // The deadline is the operation's, which the consumer keeps.
+        let never = Time::NEVER;
+        match *kind {
+            RequestKind::LastId => {
+                cx.call(link, target, never, |request_id| pb::CommandGetLastMessageId { consumer_id, request_id })
+            }
+            RequestKind::Stats => {
+                cx.call(link, target, never, |request_id| pb::CommandConsumerStats { consumer_id, request_id })
+            }
+            RequestKind::Unsubscribe { force } => cx.call(link, target, never, |request_id| pb::CommandUnsubscribe {
+                consumer_id,
+                request_id,
+                force: Some(force),
+            }),
+            RequestKind::Ack { ref acks, ack_type, .. } => cx.call_ack(link, target, never, |request_id, out| {
+                let cumulative = ack_type == AckType::Cumulative;
+                let head =
+                    AckHead { consumer_id, cumulative, txn, request_id: Some(request_id), validation_error: None };
+                write_ack(&head, acks.iter().map(Ack::id), out);
+            }),
+        }
+    }
+
+    fn request_answered(&mut self, cx: &mut Cx<'_>, common: &mut Common, call: CallId, reply: Result<Reply, Error>) {
+        let Some(index) = self.requests.find(call) else { return };
+        let result = match reply {
+            Ok(reply) => Ok(self.read_reply(reply)),
+            // The broker no longer serves the topic. The request stays, and is sent again on the next attachment.
+            Err(error) if error.code() == Some(ErrorCode::ServiceNotReady) => {
+                self.attachment.restart(cx, error);
+                self.detached(cx, common);
+                return common.tell_state_changed(cx);
+            }
+            Err(error) if error.code() == Some(ErrorCode::TransactionConflict) => {
+                let text = "a message is already acknowledged, or a transaction holds it";
+                Err(Error::new(ErrorKind::TransactionConflict, text).because(error))
+            }
+            Err(error) => Err(error),
+        };
+        let request = self.requests.remove(index);
+        let has_unsubscribed = result.is_ok() && matches!(request.kind, RequestKind::Unsubscribe { .. });
+        self.finish_request(cx, common, request, result);
+        if has_unsubscribed {
+            // Attaching again would create the subscription again.
+            self.attachment.abandon(cx);
+            self.update_channel();
+            common.events.push_back(SourceEvent::Closed(self.id(), None));
+        }
+    }
+
+    fn read_reply(&self, reply: Reply) -> SourceReply {
+        let Reply::Command(command) = reply else { return SourceReply::Done };
+        match *command {
+            Command::GetLastMessageIdResponse(reply) => {
+                // The entry is -1 if the topic has no message, and the batch index is -1 if the last is in no batch.
+                let position = from_wire(&reply.last_message_id);
+                let mut id = (position.entry >= 0).then(|| self.delivery.source().message_id(position));
+                if let Ok(index) = u32::try_from(reply.last_message_id.batch_index()) {
+                    id = id.map(|id| id.with_batch(index, 0));
+                }
+                SourceReply::LastId(LastId {
+                    id,
+                    mark_delete: reply.consumer_mark_delete_position.as_ref().map(from_wire),
+                })
+            }
+            Command::ConsumerStatsResponse(reply) => {
+                SourceReply::Stats(Box::new(ConsumerStats::new(self.topic().clone(), &reply)))
+            }
+            _ => SourceReply::Done,
+        }
+    }
+
+    fn cancel_requests(&mut self, cx: &mut Cx<'_>, common: &mut Common, which: Cancel, error: &Error) {
+        for request in self.requests.cancel(which) {
+            self.finish_request(cx, common, request, Err(error.clone()));
+        }
+    }
+
+    fn finish_request(
+        &mut self,
+        cx: &mut Cx<'_>,
+        common: &mut Common,
+        request: BrokerRequest,
+        result: Result<SourceReply, Error>,
+    ) {
+        if let Some(call) = request.call {
+            cx.forget(call);
+        }
+        if let Some(transaction) = request.kind.transaction() {
+            cx.leave_transaction(transaction, result.as_ref().err());
+            if result.is_err() {
+                self.delivery.transactional_ack_failed(request.operation);
+            }
+        }
+        common.events.push_back(SourceEvent::Reply(request.operation, self.id(), result));
+    }
 }
 
-fn from_wire(id: &pb::MessageIdData) -> Position {
-    Position { ledger: id.ledger_id as i64, entry: id.entry_id as i64 }
+/// The broker's limit of unacknowledged messages: see [`BlockWatch`].
+impl Source {
+    /// Why nothing new comes, if the broker has said that the consumer is blocked.
+    pub(super) fn block(&self) -> Option<Error> {
+        self.block_watch.cause(self.topic())
+    }
+
+    /// Sets the next look, if this is a subscription that a broker can block.
+    #[inline]
+    fn watch_for_block(&mut self, cx: &mut Cx<'_>, common: &Common) {
+        if common.settings.options.kind.is_shared() && self.delivery.is_tracking() && !self.block_timer.is_armed() {
+            let at = cx.io.now() + self.block_watch.period();
+            let target = self.target();
+            cx.io.timers().set(&mut self.block_timer, at, target);
+        }
+    }
+
+    fn look_for_block(&mut self, cx: &mut Cx<'_>, common: &Common) {
+        let was_blocked = self.block_watch.is_blocked();
+        let holds_many = self.delivery.holds_at_least(BlockWatch::FEWEST_TO_BLOCK);
+        if !holds_many {
+            self.block_watch = BlockWatch::default();
+        } else if self.block_watch.look(self.delivery.furthest_arrived())
+            && !self.delivery.has_queued()
+            && self.block_call.is_none()
+            && let Some(Binding { link, wire: WireId(consumer_id) }) = self.delivery.channel().live()
+        {
+            let deadline = cx.operation_deadline();
+            let stats = |request_id| pb::CommandConsumerStats { consumer_id, request_id };
+            self.block_call = Some(cx.call(link, self.target(), deadline, stats));
+        }
+        if was_blocked && !self.block_watch.is_blocked() {
+            common.tell_state_changed(cx);
+        }
+        if holds_many || self.delivery.has_queued() {
+            self.watch_for_block(cx, common);
+        }
+    }
+
+    fn block_answered(&mut self, cx: &mut Cx<'_>, common: &Common, reply: Result<Reply, Error>) {
+        self.block_call = None;
+        // A failure says nothing about a block, and the next look asks again.
+        let Ok(SourceReply::Stats(stats)) = reply.map(|reply| self.read_reply(reply)) else { return };
+        let was_blocked = self.block_watch.is_blocked();
+        self.block_watch.answered(stats.blocked, stats.unacked);
+        if was_blocked != self.block_watch.is_blocked() {
+            common.tell_state_changed(cx);
+            if let Some(error) = self.block() {
+                cx.io.log(move || tracing::warn!("{error}"));
+            }
+        }
+    }
 }

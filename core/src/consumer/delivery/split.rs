@@ -1,0 +1,190 @@
+//! Walking through the members of the entry that is being handed over.
+
+use std::sync::Arc;
+
+use geminga_proto::internal::batch::MemberSpan;
+use geminga_proto::internal::direct::Position;
+
+use super::ack::is_unacked;
+use super::unacked::Unacked;
+use super::unacked_entry::MessageState;
+use crate::entry::{Entry, Message};
+use crate::error::Error;
+use crate::position::position_of;
+
+/// A batch is queued whole, and its messages are made one at a time as the application asks for them. An entry that is
+/// no batch has one member.
+pub(super) struct Split {
+    entry: Arc<Entry>,
+    position: Position,
+    /// The index of the next member, and where it starts in the entry's body.
+    next: u32,
+    offset: usize,
+    size: u32,
+    filter: Filter,
+    /// Why the entry is reported as unreadable, and not delivered.
+    problem: Option<Error>,
+}
+
+/// Which members the application is not to get.
+#[derive(Default)]
+pub(super) struct Filter {
+    /// So many leading members lie before the source's start, or were handed over before.
+    pub(super) skip: u32,
+    /// The members that the broker has as unacknowledged. It is empty for all.
+    pub(super) ack_set: Vec<u64>,
+    /// Whether members that the application is working on are passed over. They are if this copy comes because another
+    /// member failed. If the broker sends it unasked, it has taken the whole entry back, and they come again.
+    pub(super) skips_working: bool,
+}
+
+impl Split {
+    #[inline]
+    pub(super) fn new(entry: Arc<Entry>, filter: Filter, problem: Option<Error>) -> Self {
+        let size = entry.batch.unwrap_or(1);
+        debug_assert!(size > 0 && (problem.is_none() || size == 1));
+        Self { position: position_of(entry.id), entry, next: 0, offset: 0, size, filter, problem }
+    }
+
+    #[inline]
+    pub(super) fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Whether another source should get a turn now, so that one with large batches does not starve the others.
+    #[inline]
+    pub(super) fn is_at_turn(&self) -> bool {
+        self.next.is_multiple_of(TURN)
+    }
+
+    /// Looks at the next member, without moving on.
+    #[inline]
+    pub(super) fn peek(&self, unacked: &Unacked) -> Member {
+        let index = self.next;
+        let span = self.entry.span_at(self.offset);
+        let took_permit = is_unacked(&self.filter.ack_set, index);
+        let fate = if span.compacted_out || index < self.filter.skip {
+            Fate::Unwanted
+        } else if !took_permit {
+            Fate::Withheld
+        } else {
+            match unacked.state(self.position, index) {
+                MessageState::Deliverable | MessageState::Recalled | MessageState::Withheld => Fate::Due,
+                MessageState::Working if !self.filter.skips_working => Fate::Due,
+                _ => Fate::NotDue,
+            }
+        };
+        Member { position: self.position, index, span, fate, took_permit, is_last: index + 1 == self.size }
+    }
+
+    /// The next member's index and place, if it is of the usual kind: in the middle of a batch that has no ack set, not
+    /// skipped, and not the end of a turn that another source waits for.
+    #[inline(always)]
+    pub(super) fn peek_fast(&self, others_wait: bool) -> Option<(u32, MemberSpan)> {
+        let index = self.next;
+        let ends_turn = index + 1 == self.size || (others_wait && (index + 1).is_multiple_of(TURN));
+        if ends_turn || index < self.filter.skip || !self.filter.ack_set.is_empty() {
+            return None;
+        }
+        let span = self.entry.span_at(self.offset);
+        if span.compacted_out { None } else { Some((index, span)) }
+    }
+
+    /// Moves past the member that lies at `span`.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, span: &MemberSpan) {
+        self.next += 1;
+        self.offset = span.payload.end;
+    }
+
+    /// Makes a message of a member that is not the last.
+    #[inline(always)]
+    pub(super) fn message(&self, index: u32, span: &MemberSpan, failures: u32) -> Message {
+        Message::new(self.entry.clone(), index, span, failures)
+    }
+
+    /// Makes a message of the last member, or the report of an entry that cannot be read.
+    #[inline]
+    pub(super) fn into_last_message(self, member: &Member, failures: u32) -> Result<Message, Error> {
+        let message = Message::new(self.entry, member.index, &member.span, failures);
+        match self.problem {
+            None => Ok(message),
+            Some(problem) => Err(unreadable(&problem, message)),
+        }
+    }
+}
+
+/// One member of the entry, and what is to be done with it.
+pub(super) struct Member {
+    pub(super) position: Position,
+    pub(super) index: u32,
+    pub(super) span: MemberSpan,
+    pub(super) fate: Fate,
+    /// Whether the broker has spent a permit on it. It spends none on a member that its ack set leaves out.
+    pub(super) took_permit: bool,
+    pub(super) is_last: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// The application is to get it.
+    Due,
+    /// It lies before the start, or compaction has removed it. Nobody will ack it, so it counts as acknowledged.
+    Unwanted,
+    /// The broker's ack set leaves it out.
+    Withheld,
+    /// It is acknowledged, waiting out a delay, being copied or being worked on, and stays as it is.
+    NotDue,
+}
+
+/// The error with which the application is told of a message that cannot be read.
+#[cold]
+pub(super) fn unreadable(problem: &Error, message: Message) -> Error {
+    let text = format!("message {} of {} cannot be read", message.id(), message.topic());
+    Error::new(problem.kind(), text).because(problem.clone()).about(message)
+}
+
+/// How many members of one batch are handed over before another source gets a turn.
+const TURN: u32 = 32;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::consumer::testing::{at, entry};
+
+    fn fates(filter: Filter) -> Vec<Fate> {
+        let mut unacked = Unacked::new(true);
+        let (batch, _) = unacked.arrive(at(1), Some(5), 0);
+        batch.set(2, MessageState::Working);
+        batch.set(3, MessageState::Nacked);
+        let mut split = Split::new(entry(1, Some(5)), filter, None);
+        let mut fates = Vec::new();
+        for index in 0..5 {
+            let member = split.peek(&unacked);
+            assert_eq!(member.is_last, index == 4);
+            split.advance(&member.span);
+            fates.push(member.fate);
+        }
+        fates
+    }
+
+    #[test]
+    fn a_members_fate_follows_from_the_start_the_ack_set_and_its_state() {
+        use Fate::*;
+        assert_eq!(fates(Filter::default()), [Due, Due, Due, NotDue, Due]);
+        let filter = Filter { skip: 1, ack_set: vec![0b11100], skips_working: true };
+        assert_eq!(fates(filter), [Unwanted, Withheld, NotDue, NotDue, Due]);
+    }
+
+    #[test]
+    fn the_fast_path_stops_before_the_end_of_a_turn_only_if_others_wait() {
+        for (others_wait, fast_members) in [(true, TURN - 1), (false, 2 * TURN - 1)] {
+            let mut split = Split::new(entry(1, Some(2 * TURN)), Filter::default(), None);
+            while let Some((_, span)) = split.peek_fast(others_wait) {
+                split.advance(&span);
+                assert_eq!(split.is_at_turn(), split.next == TURN);
+            }
+            assert_eq!(split.next, fast_members);
+        }
+    }
+}
