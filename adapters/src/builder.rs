@@ -6,13 +6,36 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
 
+use geminga_core::{Address, ClientOptions, Error};
+
 use crate::auth::Authentication;
-use crate::driver::{Core, Driver, Resolver, SecuritySettings};
+use crate::client::Client;
+use crate::driver::{Core, Dialer, Driver, Resolver, SecuritySettings};
 use crate::observe::{Interceptor, Observers};
 use crate::runtime::Runtime;
-use crate::{Address, Client, ClientOptions, Error};
 
 /// The settings of a [`Client`] for I/O, security and observing, from [`Client::builder`].
+///
+/// ```
+/// use std::net::{Ipv4Addr, SocketAddr};
+///
+/// use geminga::Client;
+/// use geminga::runtime::Tokio;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+/// let client = Client::builder(Tokio::current(), url)
+///     // Whatever host a broker names, it is reached through a port on this machine.
+///     .resolver(|address| async move { Ok(vec![SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()))]) })
+///     .spans(true)
+///     .build()?;
+/// client.producer("greetings").await?.send("hello").await?;
+/// client.close().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct ClientBuilder {
     runtime: Box<dyn Runtime>,
@@ -76,13 +99,21 @@ impl ClientBuilder {
     }
 
     /// Makes the client, or says which setting is wrong. It reads certificates and keys once, to check them.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidSettings`](crate::ErrorKind::InvalidSettings): the URL is malformed, or settings cannot work
+    ///   together, such as TLS settings with a plain URL.
+    /// - [`Tls`](crate::ErrorKind::Tls), [`CredentialsRejected`](crate::ErrorKind::CredentialsRejected) or
+    ///   [`Key`](crate::ErrorKind::Key): a certificate, a credential or an encryption key is missing or malformed.
     pub fn build(self) -> Result<Client, Error> {
-        let (now, seed) = ((self.runtime.now(), SystemTime::now()), RandomState::new().hash_one(std::process::id()));
+        let now = (self.runtime.now(), SystemTime::now());
+        // The standard library seeds each `RandomState` from the system, which is random enough for jitter and names.
+        let seed = RandomState::new().hash_one(std::process::id());
         let (security, options) = self.security.finish(self.options)?;
-        let core = Core::new(&now, options.offload(true), seed)?;
-        Ok(Client {
-            owner: Arc::new(Driver::start(self.runtime, core, self.resolver, security, self.observers.if_any())),
-        })
+        let core = Core::new(&now, options.offload(true).behind_lock(true), seed)?;
+        let dialer = Dialer::new(self.resolver);
+        Ok(Client::from_owner(Driver::start(self.runtime, core, dialer, security, self.observers.if_any())))
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use geminga_core::Done;
+use geminga_core::{Done, Error};
 
-use crate::Error;
 use crate::driver::Operation;
 use crate::sync::{Mutex, lock};
 
@@ -33,5 +32,8 @@ pub(crate) async fn outcome_of(operations: &[Operation]) -> Result<(), Error> {
     for operation in operations {
         ended.push(operation.filled().await.clone());
     }
-    ended.into_iter().reduce(Done::and).map_or(Ok(()), |done| done.into_result().map(drop))
+    if let Some(all) = ended.into_iter().reduce(Done::and) {
+        all.into_result()?;
+    }
+    Ok(())
 }

@@ -65,7 +65,8 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_run_of_collisions_makes_a_thread_stand_aside() {
-        let (mut streak, mut now) = (Streak::default(), Instant::now());
+        let mut streak = Streak::default();
+        let mut now = Instant::now();
         let pauses = [0, 1, 1, 2, 1, 1, 1, 1, 1, 1, 1, 50, 1].map(|micros| {
             now += Duration::from_micros(micros);
             let pauses = streak.collide(now);

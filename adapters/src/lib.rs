@@ -1,24 +1,60 @@
 //! An Apache Pulsar client for tokio and smol.
 //!
-//! ```no_run
-//! # #[cfg(feature = "tokio")]
-//! # async fn run() -> Result<(), geminga::Error> {
-//! use geminga::{Client, ConsumerOptions, Outgoing, runtime::Tokio};
+//! This program publishes three orders, and receives and acknowledges each. It brings its own broker, from the crate
+//! `geminga-broker`, so it runs as it stands. For Apache Pulsar, give its URL, such as `pulsar://localhost:6650`.
 //!
-//! let client = Client::new(Tokio::current(), "pulsar://localhost:6650")?;
-//! let consumer = client.consumer(ConsumerOptions::new("greetings", "reader")).await?;
-//! let producer = client.producer("greetings").await?;
+//! ```
+//! use geminga::runtime::Tokio;
+//! use geminga::{Client, ConsumerOptions, Outgoing};
 //!
-//! producer.send(Outgoing::new("hello").key("world")).await?;
-//! let message = consumer.recv().await?;
-//! consumer.ack(&message)?;
-//! client.close().await
-//! # }
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let broker = geminga_broker::Broker::start()?;
+//!
+//!     // One client serves a whole program. It connects when something needs a connection, and reconnects by itself.
+//!     let client = Client::new(Tokio::current(), broker.url())?;
+//!
+//!     // A subscription keeps the messages that are published after it is created, until they are acknowledged.
+//!     let consumer = client.consumer(ConsumerOptions::new("orders", "kitchen")).await?;
+//!     let producer = client.producer("orders").await?;
+//!
+//!     // `send` waits until the broker has stored the message. Messages with one key keep their order.
+//!     let sent = producer.send(Outgoing::new("soup").key("table-4")).await?;
+//!     println!("stored as {:?}", sent.id());
+//!
+//!     // `enqueue` does not wait for the broker, so these can share a batch. `flush` fails if either does.
+//!     for dish in ["pizza", "coffee"] {
+//!         producer.enqueue(Outgoing::new(dish).key("table-4")).await?;
+//!     }
+//!     producer.flush().await?;
+//!
+//!     for dish in ["soup", "pizza", "coffee"] {
+//!         let message = consumer.recv().await?;
+//!         assert_eq!(message.payload(), dish.as_bytes());
+//!         // A message that is never acknowledged comes again, to this consumer or another.
+//!         consumer.ack(&message)?;
+//!     }
+//!
+//!     // Only a close says whether the last sends and acks were delivered.
+//!     client.close().await?;
+//!     Ok(())
+//! }
 //! ```
 //!
-//! All protocol logic is in the sans-IO crate `geminga-core`. This crate moves its bytes and wakes tasks. Every handle
-//! is `Send + Sync`, and all but a transaction are `Clone`. Each async method that changes something says what dropping
-//! its future does; the future of one that only asks can be dropped at any time.
+//! | To | Use |
+//! |---|---|
+//! | Publish | [`Producer`], or [`ProducerSet`] if the topic comes with each message |
+//! | Share work, with acks, retries and dead letters | [`Consumer`] |
+//! | Read from a place of your own choosing | [`Reader`] |
+//! | Keep the latest value of each key | [`TableView`] |
+//! | Send and acknowledge all or nothing | [`Transaction`] |
+//! | Set up TLS, authentication or interceptors | [`ClientBuilder`] |
+//!
+//! Every handle is `Send + Sync`, and all but a transaction are `Clone`. Each async method says under "Cancel safety" what
+//! dropping its future does. An [`Error`] has a [kind](ErrorKind) to match on, and says whether
+//! [trying again](Error::is_retryable) can help.
+//!
+//! All protocol logic is in the sans-IO crate `geminga-core`. This crate moves its bytes and wakes tasks.
 //!
 //! | Cargo feature | Adds |
 //! |---|---|
@@ -49,21 +85,21 @@ mod der;
 mod driver;
 #[cfg(feature = "_http")]
 mod http;
-mod inlet;
 #[cfg(feature = "encryption")]
 pub mod keys;
 mod material;
 pub mod observe;
-mod outlet;
 #[cfg(any(feature = "_tls", feature = "encryption"))]
 mod pem;
 mod producer;
 mod producer_set;
 mod reader;
 mod receipt;
+mod receiver;
 mod receiving;
 pub mod runtime;
 mod send_all;
+mod sender;
 mod slot;
 mod status;
 mod sync;

@@ -5,16 +5,58 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use geminga_core::Ticket;
+use geminga_core::{SendError, Sent};
 
-use crate::driver::{Completion, Driver, State};
+use crate::driver::{Completion, Driver};
 use crate::observe::SendWatch;
-use crate::{Outgoing, SendError, Sent};
 
 /// The outcome of a send that a producer has accepted. Await it or drop it: the send carries on either way.
+///
+/// ```
+/// use geminga::Sent;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let producer = client.producer("orders").await?;
+///
+/// // The order is fixed once `enqueue` returns, and both messages can leave in one batch.
+/// let first = producer.enqueue("one").await?;
+/// let second = producer.enqueue("two").await?;
+///
+/// match second.await {
+///     Ok(Sent::Stored(id)) => println!("stored as {id}"),
+///     Ok(other) => println!("{other:?}"),
+///     Err(failure) => println!("{:?} is {:?}: {}", failure.message(), failure.fate(), failure.error()),
+/// }
+/// assert!(first.try_result().is_some_and(|result| result.is_ok()));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Errors
+///
+/// A [`SendError`] says whether the message can have been stored, and gives it back. Its error is one of these:
+///
+/// - [`Timeout`](crate::ErrorKind::Timeout): the broker did not answer within the send timeout, or before the
+///   producer's close ran out of time.
+/// - [`Refused`](crate::ErrorKind::Refused): the broker refused the message or its schema, or has ended the producer.
+/// - [`TooLarge`](crate::ErrorKind::TooLarge): it does not fit the broker's limit, even compressed or in chunks.
+/// - [`Dropped`](crate::ErrorKind::Dropped): a non-persistent topic was too busy.
+/// - [`Protocol`](crate::ErrorKind::Protocol): the broker stored a later message, and said nothing of this one.
+/// - [`Connection`](crate::ErrorKind::Connection): the connection was lost under a transactional send, which is not
+///   sent twice.
+/// - [`Closed`](crate::ErrorKind::Closed): the runtime has stopped the client's tasks.
+/// - Whatever else has ended the producer, or has doomed the message's transaction.
+///
+/// # Cancel safety
+///
+/// It can be dropped at any time. A failure that it has not given is reported by the producer's flush and close.
 pub struct Receipt {
     batch: Completion,
     index: u32,
+    /// Its place among those who wait for the batch.
     seat: Option<u32>,
 }
 
@@ -28,10 +70,10 @@ impl Receipt {
     /// Has the outcome reported when it comes, or gives the watch back with the outcome that has come.
     pub(crate) fn watch(&self, driver: &Arc<Driver>, watch: SendWatch) -> Option<(SendWatch, Result<Sent, SendError>)> {
         // A batch is settled under the lock, so that cannot fall in between.
-        driver.with(|state, _| match self.peek() {
+        driver.with(|locked, _| match self.peek() {
             Some(outcome) => Some((watch, outcome)),
             None => {
-                state.watch(&self.batch, self.index, watch);
+                locked.completions.watch(&self.batch, self.index, watch);
                 None
             }
         })
@@ -47,10 +89,10 @@ impl Receipt {
         self.batch.get().map(|settled| settled.peek(self.index))
     }
 
+    /// `index` is the message's place in the batch.
     #[inline(always)]
-    pub(crate) fn new(state: &mut State, ticket: Ticket, message: &Outgoing<'_>) -> Self {
-        state.worked(message.payload().map_or(0, <[u8]>::len));
-        Self { batch: state.completion(ticket), index: ticket.index(), seat: None }
+    pub(crate) fn new(batch: Completion, index: u32) -> Self {
+        Self { batch, index, seat: None }
     }
 }
 

@@ -1,49 +1,59 @@
-//! Collecting the outcomes of one `send_all`.
+//! Sending many messages in one call.
 
-use crate::{Producer, Receipt, SendError, Sent};
+use geminga_core::{Outgoing, SendError, Sent};
+
+use crate::producer::Producer;
+use crate::receipt::Receipt;
+
+/// The body of every `send_all`: enqueues `count` messages in order, and gives each one's outcome.
+///
+/// `enqueue` takes the message of an index. `ready` has the same messages if they exist beforehand, so that runs of them
+/// can be taken under one lock. It is `None` for values that are encoded one at a time.
+pub(crate) async fn send_all<F>(
+    producer: &Producer,
+    count: usize,
+    ready: Option<&[Outgoing<'_>]>,
+    enqueue: impl Fn(usize) -> F,
+) -> Vec<Result<Sent, SendError>>
+where
+    F: Future<Output = Result<Receipt, SendError>>,
+{
+    let mut untold = Untold { producer, sends: Vec::with_capacity(count) };
+    while untold.sends.len() < count {
+        let send = enqueue(untold.sends.len()).await;
+        untold.sends.push(send);
+        if let Some(messages) = ready {
+            producer.enqueue_leading(&messages[untold.sends.len()..], |receipt| untold.sends.push(Ok(receipt)));
+        }
+    }
+    // Reading a receipt counts as giving it to the application, so none is read until all have come.
+    for receipt in untold.sends.iter().flatten() {
+        receipt.settled().await;
+    }
+    let mut outcomes = Vec::with_capacity(count);
+    for send in std::mem::take(&mut untold.sends) {
+        outcomes.push(match send {
+            Ok(receipt) => receipt.await,
+            Err(refused) => Err(refused),
+        });
+    }
+    outcomes
+}
 
 /// The sends of one call, in order. The caller gets all their outcomes together or, if it drops the call, none. In that
 /// case every failure among them is left for `flush` and `close` to report.
-pub(crate) struct SendAll<'a> {
+struct Untold<'a> {
     producer: &'a Producer,
     sends: Vec<Result<Receipt, SendError>>,
 }
 
-impl<'a> SendAll<'a> {
-    pub(crate) fn new(producer: &'a Producer, count: usize) -> Self {
-        Self { producer, sends: Vec::with_capacity(count) }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.sends.len()
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, send: Result<Receipt, SendError>) {
-        self.sends.push(send);
-    }
-
-    /// Reading a receipt counts as giving it to the application, so none is read until all have come.
-    pub(crate) async fn outcomes(mut self) -> Vec<Result<Sent, SendError>> {
-        for receipt in self.sends.iter().flatten() {
-            receipt.settled().await;
-        }
-        let mut outcomes = Vec::with_capacity(self.sends.len());
-        for send in std::mem::take(&mut self.sends) {
-            outcomes.push(match send {
-                Ok(receipt) => receipt.await,
-                Err(refused) => Err(refused),
-            });
-        }
-        outcomes
-    }
-}
-
-impl Drop for SendAll<'_> {
+impl Drop for Untold<'_> {
     /// The core keeps the failures of the sends that it accepted. Those that it did not accept are known only here.
     fn drop(&mut self) {
-        for refused in self.sends.iter().filter_map(|send| send.as_ref().err()) {
-            self.producer.record_failed_send(refused.error());
+        for send in &self.sends {
+            if let Err(refused) = send {
+                self.producer.record_failed_send(refused.error());
+            }
         }
     }
 }

@@ -8,28 +8,34 @@ use smallvec::SmallVec;
 
 use crate::sync::{Mutex, lock};
 
+/// Once it is filled, reading it takes no lock at all.
 pub(crate) struct Slot<T> {
     value: OnceLock<T>,
+    /// Those who wait. Each keeps its index here as its seat.
     wakers: Mutex<SmallVec<[Waker; 1]>>,
 }
 
 impl<T> Slot<T> {
+    /// Sets the value, unless it has one, and wakes all who wait.
     pub(crate) fn fill(&self, value: T) {
-        let mut woken = Vec::new();
-        self.fill_quietly(value, &mut woken);
-        woken.into_iter().for_each(Waker::wake);
-    }
-
-    /// Leaves the waking to the caller.
-    #[inline]
-    pub(crate) fn fill_quietly(&self, value: T, woken: &mut Vec<Waker>) {
-        let _ = self.value.set(value);
-        let mut wakers = lock(&self.wakers);
-        if !wakers.is_empty() {
-            woken.extend(std::mem::take(&mut *wakers));
+        let mut wakers = Vec::new();
+        self.fill_and_gather(value, &mut wakers);
+        for waker in wakers {
+            waker.wake();
         }
     }
 
+    /// As [`fill`](Self::fill), but leaves the waking to a caller that holds the client's lock.
+    #[inline]
+    pub(crate) fn fill_and_gather(&self, value: T, to_wake: &mut impl Extend<Waker>) {
+        let _ = self.value.set(value);
+        let mut wakers = lock(&self.wakers);
+        if !wakers.is_empty() {
+            to_wake.extend(std::mem::take(&mut *wakers));
+        }
+    }
+
+    /// Makes a filled slot ready to be used again.
     pub(crate) fn empty(&mut self) {
         self.value = OnceLock::new();
     }
@@ -73,5 +79,45 @@ impl<T> Slot<T> {
 impl<T> Default for Slot<T> {
     fn default() -> Self {
         Self { value: OnceLock::new(), wakers: Mutex::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use shuttle::future::block_on;
+    use shuttle::thread;
+
+    use super::*;
+
+    #[test]
+    fn every_waiter_gets_the_value_in_any_order_of_the_threads() {
+        let scenario = || {
+            let slot = Arc::new(Slot::default());
+            let readers = [slot.clone(), slot.clone()].map(|slot| thread::spawn(move || *block_on(slot.filled())));
+            slot.fill(7);
+            assert_eq!(readers.map(|reader| reader.join().unwrap()), [7, 7]);
+        };
+        shuttle::Runner::new(shuttle::scheduler::RandomScheduler::new_from_seed(1, 200), Default::default())
+            .run(scenario);
+    }
+
+    #[test]
+    fn polling_again_adds_no_waker_and_an_emptied_slot_takes_another_value() {
+        let scenario = || {
+            let mut slot = Slot::default();
+            let mut seat = None;
+            for _ in 0..3 {
+                assert!(slot.poll(&mut Context::from_waker(Waker::noop()), &mut seat).is_pending());
+            }
+            let mut wakers = Vec::new();
+            slot.fill_and_gather(1, &mut wakers);
+            assert_eq!(wakers.len(), 1);
+            slot.empty();
+            slot.fill(2);
+            assert_eq!(slot.get(), Some(&2));
+        };
+        shuttle::check_dfs(scenario, Some(1));
     }
 }

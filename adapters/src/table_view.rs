@@ -5,23 +5,43 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_core::Stream;
-use geminga_core::{TableViewRef, WatchId};
+use geminga_core::{Error, Message, TableChange, TableViewRef, WatchId};
 
-use crate::driver::{Interest, Waiter};
-use crate::inlet::Inlet;
+use crate::receiver::Receiver;
 use crate::receiving::lifecycle_methods;
-use crate::{Error, Message, TableChange};
 
 /// The latest message of each key of a topic, kept up to date in the background. Clones share it.
 ///
 /// Messages without a key are ignored, and an empty or null payload deletes its key. Binary keys are in base64. Once it
 /// is closed, it is empty.
+///
+/// ```
+/// use geminga::Outgoing;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let prices = client.table_view("prices").await?;
+/// let producer = client.producer("prices").await?;
+/// producer.send(Outgoing::new("2.10").key("tea")).await?;
+/// producer.send(Outgoing::new("2.80").key("coffee")).await?;
+/// producer.send(Outgoing::new("2.30").key("tea")).await?;
+/// producer.send(Outgoing::null().key("coffee")).await?;
+///
+/// // The view follows the topic by itself. This waits until it has caught up.
+/// prices.refresh().await?;
+/// assert_eq!(prices.get("tea").unwrap().payload(), b"2.30");
+/// assert_eq!(prices.len(), 1);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
-pub struct TableView(Inlet);
+pub struct TableView(Receiver);
 
 impl TableView {
-    pub(crate) fn new(inlet: Inlet) -> Self {
-        Self(inlet)
+    pub(crate) fn new(receiver: Receiver) -> Self {
+        Self(receiver)
     }
 
     /// The key's latest message.
@@ -45,14 +65,28 @@ impl TableView {
         self.len() == 0
     }
 
-    /// Waits until the view has all that was published before this call. Dropping the future does nothing.
+    /// Waits until the view has all that was published before this call.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](crate::ErrorKind::Refused) or [`Timeout`](crate::ErrorKind::Timeout) if the broker says no or
+    /// nothing, and [`Closed`](crate::ErrorKind::Closed) once the handle is closed, or the error that has ended it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future does nothing.
     pub async fn refresh(&self) -> Result<(), Error> {
-        self.0.driver().operate(|core, clock| core.table_view(self.0.id())?.refresh(clock)).await.map(drop)
+        self.0.driver().operate(|core, clock| core.table_view(self.0.id())?.refresh(clock)).await?;
+        Ok(())
     }
 
     /// Follows changes from now on. With `existing`, every present key comes first, so that nothing falls in between.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::ErrorKind::Closed) once the view is closed.
     pub fn changes(&self, existing: bool) -> Result<TableChanges, Error> {
-        Ok(TableChanges { watch: table(&self.0, |mut table| table.watch(existing))?, inlet: self.0.clone() })
+        Ok(TableChanges { watch: table(&self.0, |mut table| table.watch(existing))?, receiver: self.0.clone() })
     }
 
     lifecycle_methods!();
@@ -66,20 +100,31 @@ impl fmt::Debug for TableView {
 
 /// The changes of a [`TableView`], which it keeps open. A message that could not be read comes as an error, once.
 pub struct TableChanges {
-    inlet: Inlet,
+    receiver: Receiver,
     watch: WatchId,
 }
 
 impl TableChanges {
-    /// Waits for the next change. If the future is dropped, none is lost.
+    /// Waits for the next change.
+    ///
+    /// # Errors
+    ///
+    /// An error about [a message](Error::unreadable) that could not be read comes once, and the changes go on.
+    /// [`Closed`](crate::ErrorKind::Closed), and the error that has ended the view, repeat.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, no change is lost.
     pub async fn recv(&mut self) -> Result<TableChange, Error> {
         std::future::poll_fn(|cx| self.poll(cx)).await
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<TableChange, Error>> {
-        let (driver, id, watch) = (self.inlet.driver().clone(), self.inlet.id(), self.watch);
-        Waiter::poll(&mut self.inlet.waiter, &driver, cx, Interest::Readable(id), |state, _| {
-            state.core.table_view(id)?.next_change(watch).transpose().map_or(Poll::Pending, Poll::Ready)
+        let id = self.receiver.id();
+        let watch = self.watch;
+        self.receiver.poll_readable(cx, |core| match core.table_view(id)?.next_change(watch)? {
+            Some(change) => Poll::Ready(Ok(change)),
+            None => Poll::Pending,
         })
     }
 }
@@ -88,22 +133,22 @@ impl Stream for TableChanges {
     type Item = Result<TableChange, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll(cx).map(|next| self.inlet.stream_item(next))
+        self.poll(cx).map(|next| self.receiver.stream_item(next))
     }
 }
 
 impl fmt::Debug for TableChanges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TableChanges").field(&self.inlet.id().get()).finish()
+        f.debug_tuple("TableChanges").field(&self.receiver.id().get()).finish()
     }
 }
 
 impl Drop for TableChanges {
     fn drop(&mut self) {
-        let _ = table(&self.inlet, |mut table| table.unwatch(self.watch));
+        let _ = table(&self.receiver, |mut table| table.unwatch(self.watch));
     }
 }
 
-fn table<T>(inlet: &Inlet, call: impl FnOnce(TableViewRef<'_>) -> T) -> Result<T, Error> {
-    inlet.driver().with(|state, _| state.core.table_view(inlet.id()).map(call))
+fn table<T>(receiver: &Receiver, call: impl FnOnce(TableViewRef<'_>) -> T) -> Result<T, Error> {
+    receiver.driver().with(|locked, _| locked.core.table_view(receiver.id()).map(call))
 }

@@ -32,7 +32,9 @@ fn senders_on_a_tiny_budget_all_get_their_turn() {
                 block_on(producer.send("x")).unwrap();
             })
         });
-        senders.into_iter().for_each(|sender| sender.join().unwrap());
+        for sender in senders {
+            sender.join().unwrap();
+        }
         block_on(client.close()).unwrap();
         assert_eq!(client.usage(), Usage::default());
     });
@@ -72,7 +74,73 @@ fn a_close_wakes_every_waiter() {
             }),
         ];
         block_on(client.close()).unwrap();
-        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+        for waiter in waiters {
+            waiter.join().unwrap();
+        }
+    });
+}
+
+#[test]
+fn senders_of_a_set_get_their_turn_while_its_producers_come_and_go() {
+    check(|| {
+        let client = client(ClientOptions::new(URL).send_budget(1));
+        let options = ProducerOptions::default().routing(Routing::custom(|_, _| 0));
+        let set = client.producer_set(options, 1).unwrap();
+        let senders = ["a", "b", "a"].map(|topic| {
+            let set = set.clone();
+            thread::spawn(move || {
+                poll_and_drop(set.enqueue(topic, "cancelled"));
+                block_on(set.send(topic, "x")).unwrap();
+            })
+        });
+        for sender in senders {
+            sender.join().unwrap();
+        }
+        block_on(client.close()).unwrap();
+        assert_eq!(client.usage(), Usage::default());
+    });
+}
+
+#[test]
+fn a_sender_that_yields_is_not_overtaken_by_a_try_send_and_leaves_nothing_if_it_gives_up() {
+    check(|| {
+        let client = client(ClientOptions::new(URL));
+        let producer = block_on(client.producer("t")).unwrap();
+        let mut cx = Context::from_waker(Waker::noop());
+        let whole_turn = Bytes::from(vec![0; 256 << 10]);
+        let mut yielder = loop {
+            let mut enqueue = Box::pin(producer.enqueue(&whole_turn));
+            if enqueue.as_mut().poll(&mut cx).is_pending() {
+                break enqueue;
+            }
+        };
+        assert!(matches!(producer.try_send(&"overtaker".into()), Err(NotAccepted::ProducerFull)));
+        let other = producer.clone();
+        let behind = thread::spawn(move || block_on(other.send("behind")).unwrap());
+        if shuttle::rand::RngCore::next_u32(&mut shuttle::rand::thread_rng()).is_multiple_of(2) {
+            assert!(yielder.as_mut().poll(&mut cx).is_ready());
+        }
+        drop(yielder);
+        behind.join().unwrap();
+        block_on(client.close()).unwrap();
+    });
+}
+
+#[test]
+fn receipts_that_are_kept_have_their_own_outcomes_while_others_are_used_again() {
+    check(|| {
+        let client = client(ClientOptions::new(URL));
+        let batching = Batching::default().keys(KeyBatching::Grouped).linger(true);
+        let producer = block_on(client.producer(ProducerOptions::new("t").batching(batching))).unwrap();
+        let enqueue = |key| block_on(producer.enqueue(Outgoing::new("x").key(key))).unwrap();
+        let kept = ["a", "b", "a"].map(enqueue);
+        for _ in 0..3 {
+            block_on(producer.flush()).unwrap();
+            enqueue("dropped");
+        }
+        let places = kept.map(|receipt| block_on(receipt).unwrap().id().map(|id| (id.entry(), id.batch_index())));
+        assert_eq!(places, [Some((2, Some(0))), Some((1, None)), Some((2, Some(1)))]);
+        block_on(client.close()).unwrap();
     });
 }
 
@@ -121,7 +189,8 @@ impl Runtime for Model {
             parser: FrameParser::new(1 << 20),
             output: Vec::new(),
             reader: None,
-            consumer: (0, 0),
+            consumer_id: 0,
+            permits: 0,
             stored: VecDeque::new(),
             count: 0,
         };
@@ -140,8 +209,8 @@ struct Echo {
     parser: FrameParser,
     output: Vec<u8>,
     reader: Option<Waker>,
-    /// The consumer's id and permits.
-    consumer: (u64, u32),
+    consumer_id: u64,
+    permits: u32,
     stored: VecDeque<(Position, Vec<u8>)>,
     count: i64,
 }
@@ -171,7 +240,8 @@ impl Echo {
             Command::CloseProducer(close) => success(close.request_id),
             Command::CloseConsumer(close) => success(close.request_id),
             Command::Flow(flow) => {
-                self.consumer = (flow.consumer_id, self.consumer.1 + flow.message_permits);
+                self.consumer_id = flow.consumer_id;
+                self.permits += flow.message_permits;
                 return None;
             }
             Command::Send(pb::CommandSend { producer_id, sequence_id, .. }) => {
@@ -192,16 +262,19 @@ impl futures_io::AsyncWrite for Echo {
         let this = &mut *self;
         this.parser.extend(bytes);
         while let Some(frame) = this.parser.next_frame().unwrap() {
-            this.answer(Command::decode(frame.command()).unwrap(), frame.entry())
-                .inspect(|reply| reply.write_frame(&mut this.output));
+            if let Some(reply) = this.answer(Command::decode(frame.command()).unwrap(), frame.entry()) {
+                reply.write_frame(&mut this.output);
+            }
         }
-        while let Some((position, entry)) = this.stored.pop_front_if(|_| this.consumer.1 > 0) {
-            this.consumer.1 -= 1;
-            MessageHead { consumer_id: this.consumer.0, position, ..Default::default() }
+        while let Some((position, entry)) = this.stored.pop_front_if(|_| this.permits > 0) {
+            this.permits -= 1;
+            MessageHead { consumer_id: this.consumer_id, position, ..Default::default() }
                 .write_head(entry.len(), &mut this.output);
             this.output.extend(entry);
         }
-        this.reader.take().into_iter().for_each(Waker::wake);
+        if let Some(reader) = this.reader.take() {
+            reader.wake();
+        }
         Poll::Ready(Ok(bytes.len()))
     }
 

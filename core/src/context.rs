@@ -12,7 +12,7 @@ use crate::ids::{CallId, TransactionId};
 use crate::io::{Io, Outbox};
 use crate::job::{Job, Work};
 use crate::losses::Ledger;
-use crate::memory::{Memory, Room};
+use crate::memory::{Line, Memory, Room};
 use crate::net::Net;
 use crate::options::ClientOptions;
 use crate::random::Random;
@@ -66,9 +66,14 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(origin: Instant, options: ClientOptions, seed: u64) -> Result<Self, Error> {
         let mut random = Random::new(seed);
+        let net = Net::new(&options, &mut random)?;
+        let mut outbox = Outbox::new(origin, random);
+        if options.behind_lock {
+            outbox.put_behind_lock();
+        }
         Ok(Self {
-            net: Net::new(&options, &mut random)?,
-            outbox: Outbox::new(origin, random),
+            net,
+            outbox,
             memory: Memory::new(options.send_budget, options.receive_budget),
             sending: Sending::default(),
             transactions: FxHashMap::default(),
@@ -84,4 +89,5 @@ pub(crate) struct Sending {
     /// The failed sends of producers that are gone, for the client's close to report.
     pub(crate) losses: Ledger,
     pub(crate) room: Room,
+    pub(crate) line: Line,
 }

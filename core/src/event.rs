@@ -3,9 +3,11 @@
 use geminga_proto::{MessageId, TopicName};
 
 use crate::losses::Report;
-use crate::{ConsumerId, ConsumerStats, Error, Handle, OperationId, ProducerId, SchemaInfo, Settled};
+use crate::{ConsumerId, ConsumerStats, Error, Handle, OperationId, ProducerId, SchemaInfo, Settled, WaiterId};
 
-/// Something that has happened. Take events from [`Client::poll_event`](crate::Client::poll_event); any may be ignored.
+/// Something that has happened. Take events from [`Client::poll_event`](crate::Client::poll_event).
+///
+/// Any may be ignored, except [`Turn`](Self::Turn), which comes only to an event loop that asks for it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -21,6 +23,14 @@ pub enum Event {
     Done(Done),
     /// A handle's [`Status`] has changed. Changes that happen before the event is taken share it.
     State(Handle),
+    /// A sender that waits for room must call [`Client::send_in_turn`](crate::Client::send_in_turn) again, or
+    /// [leave the line](crate::Client::leave_line). Until it does, it may hold up other senders. It comes only for a
+    /// sender that has [joined the line](crate::ProducerRef::join_line).
+    Turn(WaiterId),
+    /// A timer has been armed, so [`Client::poll_timeout`](crate::Client::poll_timeout) may be earlier than the time that
+    /// the event loop sleeps to. It comes only under [`behind_lock`](crate::ClientOptions::behind_lock), after all other
+    /// events.
+    Rescheduled,
 }
 
 /// The outcome of opening a handle. A handle that could not be opened is gone and needs no closing.
@@ -114,6 +124,12 @@ pub struct Status {
 impl Status {
     /// The status of a handle that is gone.
     pub(crate) const CLOSED: Self = Self { state: State::Closed, cause: None, detached: Vec::new() };
+
+    /// The status of a handle that `cause` has ended. The client forgets a handle that [could not be opened](Opened), so
+    /// this is for an event loop that shows such a handle beside those that are open.
+    pub fn failed(cause: Error) -> Self {
+        Self { state: State::Failed, cause: Some(cause), detached: Vec::new() }
+    }
 
     /// The state.
     pub fn state(&self) -> State {

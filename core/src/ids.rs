@@ -30,6 +30,8 @@ ids! {
     OperationId,
     /// The messages that travel, and are settled, together.
     BatchId,
+    /// One sender's place in the line for room, from [`ProducerRef::join_line`](crate::ProducerRef::join_line).
+    WaiterId,
     /// One follower of a table view's changes.
     WatchId,
 }

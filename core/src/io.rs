@@ -137,8 +137,8 @@ impl<'a> Io<'a> {
     /// Drops a payload that the application gave, which can run the application's code: see [`Deferred`].
     #[inline]
     pub(crate) fn drop_payload(&mut self, payload: Bytes) {
-        if let Some(deferred) = &mut self.outbox.deferred {
-            deferred.payloads.push(payload);
+        if self.outbox.is_behind_lock {
+            self.request(Request::Deferred(Deferred::drop_payload(payload)));
         }
     }
 }
@@ -157,8 +157,7 @@ pub(crate) struct Outbox {
     signals: VecDeque<(Target, Signal)>,
     /// Handles with a state event in the queue.
     changed: FxHashSet<Handle>,
-    /// Only an event loop that runs the client under a lock has it.
-    deferred: Option<Deferred>,
+    is_behind_lock: bool,
     last_serial: u64,
     last_source: u32,
 }
@@ -174,7 +173,7 @@ impl Outbox {
             requests: VecDeque::new(),
             signals: VecDeque::new(),
             changed: FxHashSet::default(),
-            deferred: None,
+            is_behind_lock: false,
             last_serial: 0,
             last_source: 0,
         }
@@ -204,9 +203,10 @@ impl Outbox {
     /// Every log line goes through here, because writing one runs the application's subscriber: see [`Deferred`].
     #[cold]
     pub(crate) fn log(&mut self, write: impl FnOnce() + Send + Sync + 'static) {
-        match &mut self.deferred {
-            Some(deferred) => deferred.logs.push(Box::new(write)),
-            None => write(),
+        if self.is_behind_lock {
+            self.requests.push_back(Request::Deferred(Deferred::log(write)));
+        } else {
+            write();
         }
     }
 
@@ -217,29 +217,25 @@ impl Outbox {
 
     #[inline]
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        let event = self.events.pop_front()?;
+        let Some(event) = self.events.pop_front() else {
+            return self.timers.take_was_armed().then_some(Event::Rescheduled);
+        };
         if let Event::State(handle) = &event {
             self.changed.remove(handle);
         }
         Some(event)
     }
 
-    /// Whether a request, an event or a log line waits.
-    #[inline]
+    /// Whether a request or an event waits. An event loop with a lock asks after every message, so this has no branches.
+    #[inline(always)]
     pub(crate) fn has_output(&self) -> bool {
-        !self.requests.is_empty()
-            || !self.events.is_empty()
-            || self.deferred.as_ref().is_some_and(|deferred| !deferred.logs.is_empty())
+        (self.requests.len() | self.events.len() | usize::from(self.timers.was_armed())) != 0
     }
 
     /// When the event loop must call again. While output waits, that is a time that has passed.
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        if self.has_output() { self.latest.to_instant(self.origin) } else { self.next_deadline() }
-    }
-
-    /// The earliest timer, whatever else waits.
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next()?.to_instant(self.origin)
+        let at = if self.has_output() { self.latest } else { self.timers.next()? };
+        at.to_instant(self.origin)
     }
 
     #[inline]
@@ -247,10 +243,10 @@ impl Outbox {
         &self.timers
     }
 
-    /// From the first call on, log lines and payloads that are done with wait for the next.
-    #[inline]
-    pub(crate) fn take_deferred(&mut self, into: &mut Deferred) {
-        into.append(self.deferred.get_or_insert_default());
+    /// See [`ClientOptions::behind_lock`](crate::ClientOptions::behind_lock).
+    pub(crate) fn put_behind_lock(&mut self) {
+        self.is_behind_lock = true;
+        self.timers.watch();
     }
 }
 

@@ -117,11 +117,12 @@ pub use self::client::{Client, ConsumerRef, ProducerRef, TableViewRef, Usage};
 pub use self::consumer::TableChange;
 pub use self::consumer_stats::ConsumerStats;
 pub use self::credentials::Credentials;
+pub use self::deferred::Deferred;
 pub use self::entry::{Ciphertext, Message, Outgoing};
 pub use self::error::{Error, ErrorKind, KeyFault, TlsFault};
 pub use self::event::{Done, Event, Opened, Output, State, Status};
 pub use self::ids::{
-    BatchId, ConsumerId, Handle, LinkId, OperationId, ProducerId, ProducerSetId, TransactionId, WatchId,
+    BatchId, ConsumerId, Handle, LinkId, OperationId, ProducerId, ProducerSetId, TransactionId, WaiterId, WatchId,
 };
 pub use self::job::{Job, JobResult};
 pub use self::keys::{DataKey, SealingKey, UnwrapKey, WrapKey, WrappedKey};

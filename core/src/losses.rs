@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustc_hash::FxHashSet;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// The failed sends of a producer, or of the producers that a set or a client no longer has.
 #[derive(Default)]
@@ -65,7 +65,9 @@ impl Ledger {
         if self.losses.len() < 2 * self.compacted_len + MIN_COMPACTION {
             return;
         }
-        let (mut read_sum, mut unread_sum) = (None::<usize>, None::<usize>);
+        // The places of the two sums among `kept`.
+        let mut read_sum: Option<usize> = None;
+        let mut unread_sum: Option<usize> = None;
         let mut kept: Vec<Arc<Loss>> = Vec::new();
         for mut loss in std::mem::take(&mut self.losses) {
             if loss.reported.load(Relaxed) {
@@ -82,6 +84,7 @@ impl Ledger {
             }
             kept.push(loss);
         }
+        debug_assert!(kept.iter().all(|loss| loss.read.load(Relaxed) <= loss.count));
         self.compacted_len = kept.len();
         self.losses = kept;
     }

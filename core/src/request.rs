@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use geminga_proto::Address;
 
-use crate::{Job, LinkId, UnwrapKey, WrapKey};
+use crate::{Deferred, Job, LinkId, UnwrapKey, WrapKey};
 
 /// Work for the event loop, from [`Client::poll_request`](crate::Client::poll_request).
 ///
@@ -29,6 +29,8 @@ pub enum Request {
     UnwrapKey(UnwrapKey),
     /// Run the job on any thread, for [`handle_job`](crate::Client::handle_job).
     Job(Job),
+    /// [Run](Deferred::run) this once the lock round the client is let go.
+    Deferred(Deferred),
 }
 
 /// Where to connect.

@@ -17,6 +17,8 @@ pub(crate) enum Target {
     Link(LinkId),
     Call(CallId),
     Cluster,
+    /// The deadlines of the senders that wait for room.
+    Line,
     Producer(ProducerId),
     Partition(ProducerId, u32),
     Consumer(ConsumerId),

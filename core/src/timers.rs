@@ -9,6 +9,8 @@ use crate::time::Time;
 pub(crate) struct Timers {
     armed: BTreeMap<Alarm, Target>,
     serial: u64,
+    is_watched: bool,
+    was_armed: bool,
 }
 
 /// An owner's end of one deadline.
@@ -24,6 +26,7 @@ impl Timers {
         self.cancel(timer);
         if at != Time::NEVER {
             self.serial += 1;
+            self.was_armed = self.is_watched;
             let alarm = Alarm(at, self.serial);
             self.armed.insert(alarm, target);
             timer.0 = Some(alarm);
@@ -59,10 +62,20 @@ impl Timers {
         (*first.key() <= round).then(|| first.remove_entry())
     }
 
-    /// Changes whenever a timer is armed.
+    /// From now on, [`was_armed`](Self::was_armed) is kept up.
+    pub(crate) fn watch(&mut self) {
+        self.is_watched = true;
+    }
+
+    /// Whether a timer has been armed since [`take_was_armed`](Self::take_was_armed), if anyone watches for that.
+    #[inline(always)]
+    pub(crate) fn was_armed(&self) -> bool {
+        self.was_armed
+    }
+
     #[inline]
-    pub(crate) fn generation(&self) -> u64 {
-        self.serial
+    pub(crate) fn take_was_armed(&mut self) -> bool {
+        std::mem::take(&mut self.was_armed)
     }
 
     pub(crate) fn len(&self) -> usize {

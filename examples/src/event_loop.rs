@@ -17,7 +17,9 @@ pub fn round_trip<S: Read + Write>(
 ) -> Result<(), Box<dyn std::error::Error>> {
     let mut client = Client::new(&clock, options, std::process::id().into())?;
     let consumer = client.open_consumer(&clock, ConsumerOptions::new("greetings", "example"))?;
-    let (mut poll, mut ready, mut links) = (Poll::new()?, Events::with_capacity(64), HashMap::new());
+    let mut poll = Poll::new()?;
+    let mut ready = Events::with_capacity(64);
+    let mut links = HashMap::new();
 
     loop {
         while let Some(request) = client.poll_request() {
@@ -29,19 +31,28 @@ pub fn round_trip<S: Read + Write>(
                     }
                     Err(error) => client.handle_closed(&clock, dial.link(), error),
                 },
-                Request::Write(id) => links.get_mut(&token(id)).into_iter().for_each(|link| link.pump(&mut client)),
-                Request::Close(id) => drop(links.remove(&token(id))),
+                Request::Write(id) => {
+                    if let Some(link) = links.get_mut(&token(id)) {
+                        link.pump(&mut client);
+                    }
+                }
+                Request::Close(id) => {
+                    links.remove(&token(id));
+                }
                 other => client.decline(&clock, other),
             }
         }
         while let Some(event) = client.poll_event() {
             match event {
-                Event::Opened(opened) => match opened.result().map(|()| opened.handle())? {
-                    Handle::Producer(id) => {
-                        _ = client.producer(id)?.send(&clock, &Outgoing::new("hello").key("world"))?
+                Event::Opened(opened) => {
+                    opened.result()?;
+                    if let Handle::Producer(id) = opened.handle() {
+                        client.producer(id)?.send(&clock, &Outgoing::new("hello").key("world"))?;
+                    } else {
+                        // The subscription exists, so the broker keeps what is sent from here on.
+                        client.open_producer(&clock, "greetings")?;
                     }
-                    _ => _ = client.open_producer(&clock, "greetings")?,
-                },
+                }
                 Event::Settled(sent) => println!("sent as {}", sent.result(0)?.id().ok_or("the message has no id")?),
                 Event::Readable(_) => {
                     let Ok(mut consumer) = client.consumer(consumer) else { continue };
@@ -51,14 +62,19 @@ pub fn round_trip<S: Read + Write>(
                         client.close(&clock);
                     }
                 }
-                Event::Done(closed) => return Ok(closed.into_result().map(drop)?),
+                Event::Done(closed) => {
+                    closed.into_result()?;
+                    return Ok(());
+                }
                 _ => {}
             }
         }
         let timeout = client.poll_timeout().map(|deadline| deadline.saturating_duration_since(Instant::now()));
         poll.poll(&mut ready, timeout).or_else(unless(ErrorKind::Interrupted))?;
         for event in &ready {
-            links.get_mut(&event.token()).into_iter().for_each(|link| link.pump(&mut client));
+            if let Some(link) = links.get_mut(&event.token()) {
+                link.pump(&mut client);
+            }
         }
         client.handle_timeout(&clock);
     }

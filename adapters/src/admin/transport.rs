@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use geminga_core::internal::http::MAX_REDIRECTS;
-use geminga_core::internal::{operation_timeout, service_url};
 use geminga_proto::ServiceUrl;
 
 use super::call::JSON;
@@ -34,7 +33,7 @@ impl Transport {
         if !url.is_http() {
             return refuse("the admin URL must be http:// or https://, which is another port than the service URL's");
         }
-        if service_url(own)?.is_tls() && !url.is_tls() {
+        if own.uses_tls()? && !url.is_tls() {
             return refuse("the client uses TLS, but the admin URL is plain text: use https://");
         }
         if options.timeout == Some(Duration::ZERO) {
@@ -49,7 +48,7 @@ impl Transport {
             favourite: AtomicUsize::new(0),
             fixed: own.fixed_credentials().cloned(),
             connect_timeout: own.dial_timeout(),
-            timeout: options.timeout.unwrap_or(operation_timeout(own)),
+            timeout: options.timeout.unwrap_or(own.get_operation_timeout()),
             max_reply_size: options.max_reply_size,
         })
     }

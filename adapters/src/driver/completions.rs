@@ -2,77 +2,92 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 
 use geminga_core::{BatchId, Settled, Ticket};
 use rustc_hash::FxHashMap;
 
+use super::effects::Wakers;
 use crate::observe::{Report, SendWatch};
 use crate::slot::Slot;
 
-pub(crate) type Completion = Arc<Slot<Settled>>;
-
+/// One slot for each batch, which all its receipts share. So a batched send allocates nothing, and a receipt is read
+/// without the client's lock.
 #[derive(Default)]
-pub(super) struct Completions {
-    /// The batch that was last sent into, and the others.
+pub(crate) struct Completions {
+    /// The batch that was last sent into, which the next send most likely joins too.
     latest: Option<(BatchId, Completion)>,
     earlier: FxHashMap<BatchId, Completion>,
     /// Filled ones, oldest first. Receipts are mostly read in order, and then these can be used again.
     spent: VecDeque<Completion>,
-    /// The observed sends of pending batches, with their indexes, by the address of the batch's completion.
-    watched: FxHashMap<usize, Vec<(u32, SendWatch)>>,
+    /// The observed sends of pending batches, by the address of the batch's completion.
+    watched: FxHashMap<usize, Vec<Watched>>,
+}
+
+pub(crate) type Completion = Arc<Slot<Settled>>;
+
+struct Watched {
+    /// The message's place in its batch.
+    index: u32,
+    watch: SendWatch,
 }
 
 impl Completions {
+    /// Where the outcome of the ticket's batch will be. It must be asked for under the same lock as the send was made.
     #[inline(always)]
     pub(super) fn of(&mut self, ticket: Ticket) -> Completion {
         match &self.latest {
-            Some((own, completion)) if *own == ticket.batch() => completion.clone(),
+            Some((batch, completion)) if *batch == ticket.batch() => completion.clone(),
             _ => self.switch_to(ticket),
         }
     }
 
-    pub(super) fn watch(&mut self, completion: &Completion, index: u32, watch: SendWatch) {
-        self.watched.entry(Arc::as_ptr(completion).addr()).or_default().push((index, watch));
+    /// Has the outcome of a send in a pending batch reported.
+    pub(crate) fn watch(&mut self, completion: &Completion, index: u32, watch: SendWatch) {
+        debug_assert!(completion.get().is_none());
+        self.watched.entry(Arc::as_ptr(completion).addr()).or_default().push(Watched { index, watch });
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, settled: Settled, woken: &mut Vec<Waker>, reports: &mut Vec<Report>) {
-        let latest = self.latest.take_if(|(own, _)| *own == settled.batch()).map(|(_, completion)| completion);
+    pub(super) fn settle(&mut self, settled: Settled, wakers: &mut Wakers, reports: &mut Vec<Report>) {
+        let latest = self.latest.take_if(|(batch, _)| *batch == settled.batch()).map(|(_, completion)| completion);
         let Some(completion) = latest.or_else(|| self.earlier.remove(&settled.batch())) else { return };
         if !self.watched.is_empty() {
             self.report(&completion, &settled, reports);
         }
         // A failure holds its messages, which must not outlive their receipts.
-        let reusable = settled.error().is_none() && self.spent.len() < MAX_SPENT;
-        completion.fill_quietly(settled, woken);
-        if reusable {
+        let is_reusable = settled.error().is_none() && self.spent.len() < MAX_SPENT;
+        completion.fill_and_gather(settled, wakers);
+        if is_reusable {
             self.spent.push_back(completion);
         }
     }
 
     #[cold]
     fn report(&mut self, completion: &Completion, settled: &Settled, reports: &mut Vec<Report>) {
-        let watches = self.watched.remove(&Arc::as_ptr(completion).addr()).unwrap_or_default();
-        reports.extend(watches.into_iter().map(|(index, watch)| Report::Sent(watch, settled.peek(index))));
+        for Watched { index, watch } in self.watched.remove(&Arc::as_ptr(completion).addr()).unwrap_or_default() {
+            reports.push(Report::Sent(watch, settled.peek(index)));
+        }
     }
 
     fn switch_to(&mut self, ticket: Ticket) -> Completion {
+        // The first message of a batch needs no search.
         let known = if ticket.index() == 0 { None } else { self.earlier.remove(&ticket.batch()) };
-        let completion = known.unwrap_or_else(|| self.fresh());
+        debug_assert_eq!(known.is_some(), ticket.index() > 0);
+        let completion = known.unwrap_or_else(|| self.empty_slot());
         if let Some((batch, earlier)) = self.latest.replace((ticket.batch(), completion.clone())) {
             self.earlier.insert(batch, earlier);
         }
         completion
     }
 
-    fn fresh(&mut self) -> Completion {
-        let Some(mut completion) = self.spent.pop_front() else { return Completion::default() };
-        match Arc::get_mut(&mut completion) {
-            Some(slot) => slot.empty(),
-            None => completion = Completion::default(),
+    fn empty_slot(&mut self) -> Completion {
+        if let Some(mut completion) = self.spent.pop_front()
+            && let Some(slot) = Arc::get_mut(&mut completion)
+        {
+            slot.empty();
+            return completion;
         }
-        completion
+        Completion::default()
     }
 }
 

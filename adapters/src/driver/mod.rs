@@ -1,91 +1,90 @@
-//! The one driver: a lock round the core, a task per link, and a task for its timers.
+//! The one driver: a lock round the core, a task for each link, and a task for the core's timers.
+//!
+//! It uses only the core's public calls, as any event loop would. Every call takes the lock, calls the core, and collects
+//! what that has set off as [`Effects`]. Those are carried out after the lock is let go, since waking a task, logging or
+//! dropping a value can run the application's code, which may call the client again.
 
 mod completions;
-mod connect;
+mod dialer;
+mod effects;
+#[cfg(test)]
+mod fixtures;
 mod handles;
-mod line;
 mod link;
+mod links;
+mod locked;
+mod pacing;
 mod security;
-mod state;
-mod waiters;
+mod senders;
+mod sleepers;
+mod timer;
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
-use geminga_core::{Clock, Done, Error, ErrorKind, Handle, Job, OperationId, Output, Request};
+use geminga_core::{Address, Clock, Done, Error, Handle, Job, JobResult, OperationId, Output, Request};
+use smallvec::SmallVec;
 
 pub(crate) use self::completions::Completion;
-pub(crate) use self::connect::Resolver;
+pub(crate) use self::dialer::{Dialer, Resolver};
+use self::effects::Effects;
 pub(crate) use self::handles::FollowerId;
-pub(crate) use self::line::Place;
+pub(crate) use self::locked::Locked;
+pub(crate) use self::pacing::Pause;
 pub(crate) use self::security::{Security, SecuritySettings};
-use self::state::Effects;
-pub(crate) use self::state::State;
-pub(crate) use self::waiters::{Interest, Waiter};
+pub(crate) use self::senders::{Destination, Place, Yield};
+pub(crate) use self::sleepers::{Interest, Sleeper};
 use crate::closing::Closes;
 use crate::observe::{HandleInfo, Observers};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Socket};
 use crate::slot::Slot;
 use crate::sync::{Mutex, MutexGuard};
 
+/// What all the handles and tasks of one client share. Only `locked` changes; the rest is set when the client is built.
 pub(crate) struct Driver {
-    state: Mutex<State>,
+    locked: Mutex<Locked>,
+    dialer: Dialer,
     pub(crate) runtime: Box<dyn Runtime>,
-    resolver: Option<Resolver>,
-    rotation: connect::Rotation,
     pub(crate) security: Security,
     pub(crate) observers: Option<Observers>,
+    /// The unread closes of the client itself.
     pub(crate) closes: Closes,
 }
 
-/// Keeps the client open. Handles hold it and tasks do not, so dropping the last handle closes the client.
-pub(crate) struct Owner(pub(crate) Arc<Driver>);
-
 pub(crate) type Core = geminga_core::Client;
 /// Where the outcome of an open will be.
-pub(crate) type Outcome = Arc<Slot<Result<(), Error>>>;
+pub(crate) type Opening = Arc<Slot<Result<(), Error>>>;
 /// Where the outcome of an operation will be. It is kept unread, as reading tells the core that it was given out.
 pub(crate) type Operation = Arc<Slot<Done>>;
 
 impl Driver {
+    /// `core` must have been made with [`behind_lock`](crate::ClientOptions::behind_lock).
     pub(crate) fn start(
         runtime: Box<dyn Runtime>,
         core: Core,
-        resolver: Option<Resolver>,
+        dialer: Dialer,
         security: Security,
         observers: Option<Observers>,
     ) -> Owner {
-        let driver = Arc::new(Self {
-            state: Mutex::new(State::new(core)),
-            runtime,
-            resolver,
-            rotation: Default::default(),
-            security,
-            observers,
-            closes: Closes::default(),
-        });
-        // Made out here, so that it also works if the runtime drops the task without ever polling it.
-        let alive = Alive(driver.clone());
-        driver.runtime.spawn(Box::pin(async move { alive.run_timers().await }));
+        let locked = Mutex::new(Locked::new(core, observers.is_some()));
+        let driver = Arc::new(Self { locked, dialer, runtime, security, observers, closes: Closes::default() });
+        driver.runtime.spawn(Box::pin(timer::run(driver.clone())));
         Owner(driver)
     }
 
-    /// Calls into the core under the lock. What that sets off is done after the lock is let go.
-    #[inline]
-    pub(crate) fn with<T>(self: &Arc<Self>, call: impl FnOnce(&mut State, &Self) -> T) -> T {
-        let mut state = self.lock();
-        let result = call(&mut state, self);
-        self.unlock(state);
-        result
-    }
-
+    /// Calls into the core under the lock. What that sets off is done after the lock is let go. The second argument of
+    /// `call` is the clock to give the core.
     #[inline(always)]
-    pub(crate) fn unlock<'a>(self: &'a Arc<Self>, state: MutexGuard<'a, State>) {
-        if state.has_news() {
-            self.spread(state);
+    pub(crate) fn with<T>(self: &Arc<Self>, call: impl FnOnce(&mut Locked, &Self) -> T) -> T {
+        let mut locked = self.lock();
+        let result = call(&mut locked, self);
+        if locked.core.has_output() {
+            self.carry_out(locked);
         }
+        result
     }
 
     /// Starts an operation of the core, and gives where its outcome will be.
@@ -93,7 +92,10 @@ impl Driver {
         self: &Arc<Self>,
         start: impl FnOnce(&mut Core, &Self) -> Result<OperationId, Error>,
     ) -> Result<Operation, Error> {
-        self.with(|state, clock| start(&mut state.core, clock).map(|operation| state.expect(operation)))
+        self.with(|locked, clock| {
+            let operation = start(&mut locked.core, clock)?;
+            Ok(locked.expect_outcome(operation))
+        })
     }
 
     /// Runs an operation of the core. It carries on if the future is dropped.
@@ -104,46 +106,79 @@ impl Driver {
         self.start_operation(start)?.filled().await.clone().into_result()
     }
 
-    /// Starts opening a handle, and gives where its outcome will be.
-    pub(crate) fn start_open<I: Copy>(
+    /// Starts opening something, and gives its id and where the outcome will be.
+    pub(crate) fn start_open<Id: Copy>(
         self: &Arc<Self>,
-        handle: fn(I) -> Handle,
-        open: impl FnOnce(&mut Core, &Self) -> Result<I, Error>,
-    ) -> Result<(I, Outcome), Error> {
-        self.with(|state, clock| open(&mut state.core, clock).map(|id| (id, state.expect_open(handle(id)))))
+        handle: fn(Id) -> Handle,
+        open: impl FnOnce(&mut Core, &Self) -> Result<Id, Error>,
+    ) -> Result<(Id, Opening), Error> {
+        self.with(|locked, clock| {
+            let id = open(&mut locked.core, clock)?;
+            Ok((id, locked.expect_open(handle(id))))
+        })
     }
 
-    /// As [`start_open`](Self::start_open), for a handle whose states can be followed.
-    pub(crate) fn start_open_tracked<I: Copy>(
+    /// As [`start_open`](Self::start_open), for a handle whose states can be followed. `open` also describes it.
+    pub(crate) fn start_open_followed<T>(
         self: &Arc<Self>,
-        describe: impl FnOnce(I) -> HandleInfo,
-        open: impl FnOnce(&mut Core, &Self) -> Result<I, Error>,
-    ) -> Result<(I, HandleInfo, Outcome), Error> {
-        let mut state = self.lock();
-        let opening = open(&mut state.core, self).map(|id| {
-            let info = describe(id);
-            state.handles.add(info.handle(), || info.clone());
-            let outcome = state.expect_open(info.handle());
-            (id, info, outcome)
+        open: impl FnOnce(&mut Core, &Self) -> Result<(T, HandleInfo), Error>,
+    ) -> Result<(T, Opening), Error> {
+        let mut locked = self.lock();
+        let opening = open(&mut locked.core, self).map(|(opened, info)| {
+            let handle = info.handle();
+            locked.handles.add(handle, || info);
+            (opened, locked.expect_open(handle))
         });
-        self.spread(state);
+        // The handle's first state is told at once, even if the core has no output.
+        self.carry_out(locked);
         opening
     }
 
-    /// After any but the core's quiet calls, [`unlock`](Self::unlock) must follow.
-    #[inline(always)]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        crate::crowding::lock_crowded(&self.state)
+    /// Connects, with TLS if there is a server name.
+    pub(crate) async fn connect(&self, address: &Address, server_name: Option<&str>) -> Result<Box<dyn Socket>, Error> {
+        match server_name {
+            None => self.connect_plain(address).await,
+            #[cfg(feature = "_tls")]
+            Some(name) => self.security.tls.secure(&*self.runtime, name, self.connect_plain(address).await?).await,
+            #[cfg(not(feature = "_tls"))]
+            Some(_) => {
+                let text = "TLS needs the cargo feature `tls-ring` or `tls-aws-lc`";
+                Err(Error::new(geminga_core::ErrorKind::InvalidSettings, text))
+            }
+        }
     }
 
-    fn spread<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
+    pub(crate) async fn connect_plain(&self, address: &Address) -> Result<Box<dyn Socket>, Error> {
+        self.dialer.connect(&*self.runtime, address).await
+    }
+
+    /// Gives up on `work` after `limit`.
+    #[cfg(any(feature = "_http", feature = "encryption"))]
+    pub(crate) async fn within<T>(&self, limit: std::time::Duration, work: impl Future<Output = T>) -> Option<T> {
+        let mut timer = self.runtime.timer();
+        let deadline = self.runtime.now().checked_add(limit);
+        let time_is_up = poll_fn(|cx| match deadline {
+            Some(deadline) => timer.poll_until(cx, deadline),
+            None => Poll::Pending,
+        });
+        unless(time_is_up, work).await
+    }
+
+    #[inline(always)]
+    fn lock(&self) -> MutexGuard<'_, Locked> {
+        crate::crowding::lock_crowded(&self.locked)
+    }
+
+    /// Takes all the core's output, lets go of the lock, and acts on the output.
+    #[inline(never)]
+    fn carry_out<'a>(self: &'a Arc<Self>, mut locked: MutexGuard<'a, Locked>) {
         let mut effects = Effects::default();
         loop {
-            state.collect(self, &mut effects);
-            drop(state);
-            effects.wake(self.observers.as_ref());
-            let mut results = smallvec::SmallVec::<[_; 2]>::new();
-            for request in effects.requests.drain(..) {
+            locked.collect(self, &mut effects);
+            drop(locked);
+            effects.tell(self.observers.as_ref());
+            let mut results = SmallVec::<[JobResult; 2]>::new();
+            for request in effects.take_requests() {
                 match request {
                     Request::Job(job) if job.size() <= LIGHT_JOB => results.push(job.run()),
                     request => self.serve(request),
@@ -152,29 +187,32 @@ impl Driver {
             if results.is_empty() {
                 return;
             }
-            state = self.lock();
-            results.into_iter().for_each(|result| state.core.handle_job(&**self, result));
+            locked = self.lock();
+            for result in results {
+                locked.core.handle_job(&**self, result);
+            }
         }
     }
 
     fn serve(self: &Arc<Self>, request: Request) {
         match request {
             Request::Dial(dial) => self.runtime.spawn(Box::pin(link::run(self.clone(), dial))),
-            Request::Job(job) => self.run_heavy(job),
-            Request::Credentials(request) => self.fetch_credentials(request),
+            Request::Deferred(deferred) => deferred.run(),
+            Request::Job(job) => self.run_heavy_job(job),
+            Request::Credentials(request) => security::fetch_credentials(self, request),
             #[cfg(feature = "encryption")]
             Request::WrapKey(request) => self.wrap_key(request),
             #[cfg(feature = "encryption")]
             Request::UnwrapKey(request) => self.unwrap_key(request),
-            request => self.with(|state, clock| state.core.decline(clock, request)),
+            request => self.with(|locked, clock| locked.core.decline(clock, request)),
         }
     }
 
-    fn run_heavy(self: &Arc<Self>, job: Job) {
+    fn run_heavy_job(self: &Arc<Self>, job: Job) {
         let driver = self.clone();
         self.runtime.spawn_blocking(Box::new(move || {
             let result = job.run();
-            driver.with(|state, clock| state.core.handle_job(clock, result));
+            driver.with(|locked, clock| locked.core.handle_job(clock, result));
         }));
     }
 }
@@ -191,37 +229,31 @@ impl Clock for Driver {
     }
 }
 
+/// Keeps the client open. Handles hold it and tasks do not, so dropping the last handle closes the client.
+pub(crate) struct Owner(Arc<Driver>);
+
+impl Owner {
+    #[inline]
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        &self.0
+    }
+}
+
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.with(|state, clock| state.core.close(clock));
+        self.0.with(|locked, clock| locked.core.close(clock));
     }
 }
 
-/// Lives in the timer task. If that ends before the client is closed, nothing would ever wake a waiter.
-struct Alive(Arc<Driver>);
-
-impl Alive {
-    async fn run_timers(&self) {
-        let (driver, mut timer) = (&self.0, self.0.runtime.timer());
-        poll_fn(|cx| {
-            let (closed, deadline) = driver.with(|state, clock| state.run_timers(clock, cx.waker()));
-            if !closed && deadline.is_some_and(|deadline| timer.poll_until(cx, deadline).is_ready()) {
-                cx.waker().wake_by_ref();
-            }
-            if closed { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
-}
-
-impl Drop for Alive {
-    fn drop(&mut self) {
-        self.0.with(|state, clock| {
-            if !state.core.is_closed() {
-                state.core.abandon(clock, &Error::new(ErrorKind::Closed, "the runtime has stopped the client's tasks"));
-            }
-        });
-    }
+/// The result of `work`, unless `stop` is ready first.
+async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    let mut stop = pin!(stop);
+    let mut work = pin!(work);
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(result) => Poll::Ready(Some(result)),
+        Poll::Pending => stop.as_mut().poll(cx).map(|_| None),
+    })
+    .await
 }
 
 /// A job of up to this many bytes runs on the thread that made it; a larger one would hold up other tasks.

@@ -20,7 +20,7 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub(crate) fn new(source: Option<Arc<dyn KeySource>>, options: &ClientOptions) -> Result<Self, Error> {
         source.as_ref().map_or(Ok(()), |source| source.check())?;
-        Ok(Self { source, timeout: geminga_core::internal::operation_timeout(options) })
+        Ok(Self { source, timeout: options.get_operation_timeout() })
     }
 
     async fn find(&self, query: KeyQuery) -> Result<Vec<Key>, Error> {

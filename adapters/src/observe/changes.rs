@@ -53,7 +53,7 @@ pub struct StateChanges {
 
 impl StateChanges {
     pub(crate) fn new(driver: &Arc<Driver>) -> Self {
-        Self { id: driver.with(|state, clock| state.handles.follow(&state.core, clock)), driver: driver.clone() }
+        Self { id: driver.with(|state, clock| state.follow_states(clock)), driver: driver.clone() }
     }
 
     /// Waits for the next change, or gives `None` once the client is closed. If the future is dropped, none is lost.

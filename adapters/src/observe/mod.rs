@@ -32,5 +32,5 @@ pub(crate) use self::observers::{Observers, Outage, Report};
 #[cfg(feature = "opentelemetry-0_33")]
 pub use self::opentelemetry::OpenTelemetry;
 pub use self::sending::SendInfo;
-pub(crate) use self::sending::SendWatch;
+pub(crate) use self::sending::{ObservedSend, SendWatch};
 pub use self::trace_context::TraceContext;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use geminga_core::{Error, Outgoing, SendError, Sent, TopicName};
 use tracing::Span;
 
 use super::{Observers, spans};
 use crate::driver::Driver;
-use crate::outlet::never_sent;
-use crate::{Error, NotAccepted, Outgoing, Receipt, SendError, Sent, TopicName};
+use crate::receipt::Receipt;
 
 /// One send, as an [`Interceptor`](super::Interceptor) sees it.
 #[derive(Debug)]
@@ -42,83 +42,55 @@ pub(crate) struct SendWatch {
 }
 
 impl SendWatch {
-    /// Runs the interceptors on a message, and has `enqueue` take what they give.
-    pub(crate) async fn enqueue<'a, F: Future<Output = Result<Receipt, SendError>>>(
-        driver: &Arc<Driver>,
-        observers: &Observers,
-        topic: &TopicName,
-        message: &'a Outgoing<'_>,
-        enqueue: impl FnOnce(Outgoing<'a>) -> F,
-    ) -> Result<Receipt, SendError> {
-        let mut offer = Offer::new(observers, topic, message);
-        let accepted = match offer.intercept(message) {
-            Ok(message) => enqueue(message).await,
-            Err(error) => Err(never_sent(driver, error, message)),
-        };
-        offer.end(driver, accepted.as_ref());
-        accepted
-    }
-
-    /// As [`enqueue`](Self::enqueue), for a send that does not wait.
-    #[cold]
-    pub(crate) fn try_enqueue(
-        driver: &Arc<Driver>,
-        observers: &Observers,
-        topic: &TopicName,
-        message: &Outgoing<'_>,
-        enqueue: impl FnOnce(&Outgoing<'_>) -> Result<Receipt, NotAccepted>,
-    ) -> Result<Receipt, NotAccepted> {
-        let mut offer = Offer::new(observers, topic, message);
-        let accepted = match offer.intercept(message) {
-            Ok(message) => enqueue(&message),
-            Err(error) => Err(Error::from(never_sent(driver, error, message)).into()),
-        };
-        match &accepted {
-            Ok(receipt) => offer.end(driver, Ok(receipt)),
-            Err(NotAccepted::Failed(error)) => offer.end(driver, Err(&SendError::never_sent(error.clone(), message))),
-            Err(_) => {}
-        }
-        accepted
-    }
-
     pub(super) fn finish(self, observers: &Observers, outcome: Result<&Sent, &SendError>) {
         spans::record_sent(&self.span, outcome);
         observers.tell(&self.span, |interceptor| interceptor.after_send(&self.info, outcome));
     }
 }
 
-/// A send that is not accepted yet. If it is dropped so, it is withdrawn.
-struct Offer<'a> {
+/// A send that is not accepted yet. If it is dropped so, the interceptors hear that it was withdrawn.
+pub(crate) struct ObservedSend<'a> {
     observers: &'a Observers,
+    /// It is taken when the send is accepted or fails.
     watch: Option<SendWatch>,
 }
 
-impl<'o> Offer<'o> {
-    fn new(observers: &'o Observers, topic: &TopicName, message: &Outgoing<'_>) -> Self {
+impl<'a> ObservedSend<'a> {
+    #[cold]
+    pub(crate) fn begin(observers: &'a Observers, topic: &TopicName, message: &Outgoing<'_>) -> Self {
         let info = SendInfo { topic: topic.clone(), serial: observers.next_send(), started: Instant::now() };
         Self { observers, watch: Some(SendWatch { info, span: observers.span(|| spans::send(topic, message)) }) }
     }
 
-    fn intercept<'a>(&self, message: &'a Outgoing<'_>) -> Result<Outgoing<'a>, Error> {
-        let Some(SendWatch { info, span }) = &self.watch else { return Ok(message.into()) };
-        let _inside = span.enter();
-        self.observers.interceptors.iter().try_fold(message.into(), |message, next| next.before_send(info, message))
+    /// Runs the interceptors on the message, and gives what is to be sent.
+    pub(crate) fn intercept<'m>(&self, message: &'m Outgoing<'_>) -> Result<Outgoing<'m>, Error> {
+        let mut message = Outgoing::from(message);
+        if let Some(SendWatch { info, span }) = &self.watch {
+            let _inside = span.enter();
+            for interceptor in &self.observers.interceptors {
+                message = interceptor.before_send(info, message)?;
+            }
+        }
+        Ok(message)
     }
 
-    fn end(&mut self, driver: &Arc<Driver>, accepted: Result<&Receipt, &SendError>) {
-        let Some(watch) = self.watch.take() else { return };
-        match accepted {
-            Ok(receipt) => {
-                if let Some((watch, outcome)) = receipt.watch(driver, watch) {
-                    watch.finish(self.observers, outcome.as_ref());
-                }
-            }
-            Err(error) => watch.finish(self.observers, Err(error)),
+    /// Has the outcome told when it comes, or tells it if it has come.
+    pub(crate) fn on_accepted(mut self, driver: &Arc<Driver>, receipt: &Receipt) {
+        if let Some(watch) = self.watch.take()
+            && let Some((watch, outcome)) = receipt.watch(driver, watch)
+        {
+            watch.finish(self.observers, outcome.as_ref());
+        }
+    }
+
+    pub(crate) fn on_failed(mut self, error: &SendError) {
+        if let Some(watch) = self.watch.take() {
+            watch.finish(self.observers, Err(error));
         }
     }
 }
 
-impl Drop for Offer<'_> {
+impl Drop for ObservedSend<'_> {
     fn drop(&mut self) {
         if let Some(SendWatch { info, span }) = &self.watch {
             spans::record_withdrawn(span);

@@ -20,7 +20,7 @@ impl Client {
         options: impl Into<ProducerOptions>,
         schema: Schema<T>,
     ) -> Result<TypedProducer<T>, Error> {
-        Ok(TypedProducer::new(self.producer(schema.producer_options(options)).await?, self.clone(), schema))
+        Ok(TypedProducer::new(self.producer(schema.producer_options(options)).await?, schema))
     }
 
     /// Opens a consumer of values.

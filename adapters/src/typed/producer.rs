@@ -3,10 +3,12 @@
 use std::cell::Cell;
 
 use geminga_core::schema::{Draft, Schema};
+use geminga_core::{Error, ErrorKind, NotAccepted, Outgoing, SchemaInfo, SchemaKind, SendError, Sent};
 
 use super::typed_handle;
-use crate::send_all::SendAll;
-use crate::{Client, Error, ErrorKind, NotAccepted, Outgoing, Producer, Receipt, SchemaInfo, SendError, Sent};
+use crate::producer::Producer;
+use crate::receipt::Receipt;
+use crate::send_all::send_all;
 
 /// A [`Producer`] of values, which it dereferences to for all but sending.
 ///
@@ -15,39 +17,67 @@ use crate::{Client, Error, ErrorKind, NotAccepted, Outgoing, Producer, Receipt, 
 pub struct TypedProducer<T> {
     raw: Producer,
     schema: Schema<T>,
-    client: Client,
     /// What marks each message, if the producer was opened with another schema.
     version: Option<SchemaInfo>,
 }
 
-typed_handle!(TypedProducer, Producer, client, version);
+typed_handle!(TypedProducer, Producer, version);
 
 impl<T: 'static> TypedProducer<T> {
-    pub(super) fn new(raw: Producer, client: Client, schema: Schema<T>) -> Self {
-        Self { raw, schema, client, version: None }
+    pub(super) fn new(raw: Producer, schema: Schema<T>) -> Self {
+        Self { raw, schema, version: None }
     }
 
     /// The same producer, in the same order of messages, for another version of the schema. That is registered with the
     /// first send, which fails if the broker finds it incompatible.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if the schema is not one that a topic registers, such as
+    /// raw bytes.
     pub fn with_schema<U: 'static>(&self, schema: Schema<U>) -> Result<TypedProducer<U>, Error> {
-        let version = schema.info().filter(|info| info.kind() != crate::SchemaKind::AutoConsume);
+        let version = schema.info().filter(|info| info.kind() != SchemaKind::AutoConsume);
         if version.is_none() {
             return Err(Error::new(ErrorKind::InvalidSettings, "another version must be a schema that is registered"));
         }
-        Ok(TypedProducer { raw: self.raw.clone(), schema, client: self.client.clone(), version })
+        Ok(TypedProducer { raw: self.raw.clone(), schema, version })
     }
 
     /// Sends a value, and waits for the broker's receipt. It is [`Producer::send`] in all else.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the value does not fit the schema, and those of [`Producer::send`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `Producer::send`.
     pub async fn send(&self, value: &T) -> Result<Sent, SendError> {
         self.enqueue(value).await?.await
     }
 
     /// As [`send`](Self::send), with all of `metadata` but its payload, such as `Outgoing::default().key("a")`.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the value does not fit the schema, and those of [`Producer::send`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `Producer::send`.
     pub async fn send_with(&self, value: &T, metadata: Outgoing<'_>) -> Result<Sent, SendError> {
         self.enqueue_with(value, metadata).await?.await
     }
 
     /// Waits only for room, and gives the receipt. It is [`Producer::enqueue`] in all else.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the value does not fit the schema, and those of [`Producer::enqueue`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `Producer::enqueue`.
     #[inline]
     pub async fn enqueue(&self, value: &T) -> Result<Receipt, SendError> {
         if self.version.is_some() {
@@ -60,6 +90,14 @@ impl<T: 'static> TypedProducer<T> {
     }
 
     /// As [`enqueue`](Self::enqueue), with all of `metadata` but its payload.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the value does not fit the schema, and those of [`Producer::enqueue`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `Producer::enqueue`.
     #[inline]
     pub async fn enqueue_with(&self, value: &T, metadata: Outgoing<'_>) -> Result<Receipt, SendError> {
         let mut buffer = Buffer::take();
@@ -70,6 +108,10 @@ impl<T: 'static> TypedProducer<T> {
     }
 
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the value does not fit the schema, and those of [`Producer::try_send`].
     #[inline]
     pub fn try_send(&self, value: &T) -> Result<Receipt, NotAccepted> {
         let mut buffer = Buffer::take();
@@ -83,13 +125,15 @@ impl<T: 'static> TypedProducer<T> {
 
     /// Sends all the values in order, pipelined, and gives each one's outcome.
     ///
-    /// If the future is dropped, the values that had found room carry on, and the rest are not sent.
+    /// # Errors
+    ///
+    /// Each value can fail as in [`send`](Self::send). That does not stop those behind it.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Producer::send_all`]: the values that had found room carry on, and the rest are not sent.
     pub async fn send_all(&self, values: &[T]) -> Vec<Result<Sent, SendError>> {
-        let mut sends = SendAll::new(&self.raw, values.len());
-        for value in values {
-            sends.push(self.enqueue(value).await);
-        }
-        sends.outcomes().await
+        send_all(&self.raw, values.len(), None, |index| self.enqueue(&values[index])).await
     }
 
     fn encode<'a>(
@@ -98,14 +142,17 @@ impl<T: 'static> TypedProducer<T> {
         metadata: &'a Outgoing<'_>,
         buffer: &'a mut Vec<u8>,
     ) -> Result<Outgoing<'a>, Error> {
-        let metadata = self.version.iter().cloned().fold(Outgoing::from(metadata), Outgoing::schema);
+        let mut metadata = Outgoing::from(metadata);
+        if let Some(version) = &self.version {
+            metadata = metadata.schema(version.clone());
+        }
         self.schema.encode_into(value, metadata, buffer)
     }
 
     /// If the send belongs to a transaction, that can no longer commit.
     #[cold]
     fn unfit(&self, error: Error, metadata: &Outgoing<'_>) -> SendError {
-        self.client.driver().with(|state, clock| state.core.send_failed(clock, metadata, &error));
+        self.raw.report_unsent(&error, metadata);
         SendError::never_sent(error, &Outgoing::null())
     }
 }

@@ -108,15 +108,23 @@ impl Session for OnLoop {
     }
 
     fn enqueue(&mut self, message: Outgoing<'_>) -> Result<(), Error> {
-        let message = self.transaction.into_iter().fold(message, Outgoing::transaction);
+        let message = match self.transaction {
+            Some(transaction) => message.transaction(transaction),
+            None => message,
+        };
+        let waiter = self.producer()?.join_line();
         loop {
-            match self.producer()?.send(&clock, &message) {
-                Ok(ticket) => break self.tickets.push(ticket),
+            match self.client.send_in_turn(&clock, waiter, &message) {
+                Ok(ticket) => {
+                    self.tickets.push(ticket);
+                    return Ok(());
+                }
                 Err(NotAccepted::Failed(error)) => return Err(error),
-                Err(_) => _ = self.until(None, |event| matches!(event, Event::Room(_)).then_some(()))?,
+                Err(_) => {
+                    self.until(None, |event| matches!(event, Event::Turn(_)).then_some(()))?;
+                }
             }
         }
-        Ok(())
     }
 
     fn receipts(&mut self) -> Vec<Result<Sent, Error>> {

@@ -98,6 +98,7 @@ impl Client {
             Request::Dial(dial) => cx.fail_link(dial.link, declined(ErrorKind::Connection, "connect")),
             Request::Write(link) => cx.fail_link(link, declined(ErrorKind::Connection, "write")),
             Request::Close(_) => {}
+            Request::Deferred(deferred) => deferred.run(),
             Request::Credentials(request) => {
                 cx.credentials_came(&request, Err(declined(ErrorKind::CredentialsRejected, "fetch credentials")))
             }

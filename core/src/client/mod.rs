@@ -9,6 +9,7 @@ mod quiet;
 #[cfg(test)]
 mod send_paths;
 mod table_view;
+mod waiting;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -194,7 +195,9 @@ impl Client {
     pub fn record_failed_send(&mut self, producer: ProducerId, error: &Error) {
         match self.parts.producers.get_mut(&producer) {
             Some(producer) => producer.record_failed_send(error),
-            None => drop(self.shared.sending.losses.record(1, error)),
+            None => {
+                self.shared.sending.losses.record(1, error);
+            }
         }
     }
 
@@ -249,37 +252,17 @@ impl Client {
         });
     }
 
-    /// Whether a request, an event or a log line waits.
-    #[doc(hidden)]
-    #[inline]
+    /// Whether a [request](Self::poll_request) or an [event](Self::poll_event) waits. Most sends, receives and acks set
+    /// nothing off, and this finds that out in a few instructions.
+    #[inline(always)]
     pub fn has_output(&self) -> bool {
         self.shared.outbox.has_output()
     }
 
-    /// From the first call on, log lines and payloads that are done with wait for the next.
-    #[doc(hidden)]
-    #[inline]
-    pub fn take_deferred(&mut self, into: &mut crate::deferred::Deferred) {
-        self.shared.outbox.take_deferred(into);
-    }
-
-    /// The earliest timer, whatever else waits.
-    #[doc(hidden)]
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.shared.outbox.next_deadline()
-    }
-
-    /// Tells of a send that failed before it reached a producer, so that its transaction cannot commit.
-    #[doc(hidden)]
-    pub fn send_failed(&mut self, clock: &impl Clock, message: &Outgoing<'_>, error: &Error) {
+    /// Tells of a message that the application meant to send, and that failed before it was offered to a producer, as when
+    /// it could not be encoded. If it belongs to a transaction, that is aborted rather than committed without it.
+    pub fn handle_unsent(&mut self, clock: &impl Clock, message: &Outgoing<'_>, error: &Error) {
         self.run(clock, |cx, _| cx.send_failed(message, error));
-    }
-
-    /// Changes whenever the earliest timer may have moved earlier, so that a driver need not ask after every call.
-    #[doc(hidden)]
-    #[inline]
-    pub fn timer_generation(&self) -> u64 {
-        self.shared.outbox.timers().generation()
     }
 
     /// Makes one call, and then delivers all that it set off.

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::waiting::Waiting;
 use crate::consumer::Consumer;
 use crate::context::Cx;
 use crate::producer::{Producer, ProducerSet};
@@ -21,6 +22,7 @@ pub(super) struct Parts {
     pub(super) sets: FxHashMap<ProducerSetId, ProducerSet>,
     pub(super) queries: FxHashMap<OperationId, Query>,
     pub(super) coordinators: Coordinators,
+    pub(super) waiting: Waiting,
     pub(super) closing: Option<Closing>,
 }
 
@@ -85,11 +87,7 @@ impl Parts {
             while let Some((target, signal)) = cx.io.next_signal() {
                 self.deliver(cx, target, signal);
             }
-            for id in cx.sending.room.take_due() {
-                if let Some(producer) = self.producers.get(&id) {
-                    producer.announce_room(cx);
-                }
-            }
+            self.waiting.announce_room(cx, &self.producers);
             self.continue_closing(cx);
             if !cx.io.has_signals() {
                 break;
@@ -108,6 +106,7 @@ impl Parts {
             (Target::Call(id), Signal::Alarm(alarm)) => cx.call_alarm(id, alarm),
             (Target::Cluster, Signal::Alarm(alarm)) => cx.cluster_alarm(alarm),
             (Target::Cluster, _) => self.cluster_changed(cx),
+            (Target::Line, Signal::Alarm(alarm)) => self.waiting.on_alarm(cx, &self.producers, alarm),
             (Target::Producer(id), Signal::Close) => drop(self.with_producer(id, |producer| producer.dismiss(cx))),
             (Target::Producer(id), signal) => drop(self.with_producer(id, |producer| producer.handle(cx, signal))),
             (Target::Partition(id, slot), signal) => {
@@ -139,7 +138,7 @@ impl Parts {
                 Err(error) => each_transaction(cx, |cx, own| own.orphan(cx, error.clone())),
             },
             (Target::Query(operation), signal) => self.query_signalled(cx, operation, signal),
-            (Target::Nobody | Target::Call(_), _) => {}
+            (Target::Nobody | Target::Call(_) | Target::Line, _) => {}
         }
     }
 
@@ -182,7 +181,7 @@ impl Parts {
         let mut closing = Closing { operations: vec![operation], ..Closing::default() };
         for id in sorted(self.sets.keys()) {
             if let Some(set) = self.sets.remove(&id) {
-                cx.sending.losses.absorb(set.losses);
+                cx.sending.losses.absorb(set.into_losses());
             }
         }
         self.fail_queries(cx, &Error::closed("client"));

@@ -1,11 +1,99 @@
+//! The calls on one producer.
+
 use geminga_proto::TopicName;
 
 use super::Client;
+use super::waiting::send_without_overtaking;
 use crate::context::Cx;
-use crate::producer::{FlushUntil, Producer};
-use crate::{Clock, Error, NotAccepted, OperationId, Outgoing, ProducerId, Status, Ticket};
+use crate::entry::Outgoing;
+use crate::error::Error;
+use crate::event::{Output, Status};
+use crate::ids::{OperationId, ProducerId, WaiterId};
+use crate::producer::{FlushUntil, NotAccepted, Producer, Ticket};
+use crate::time::Clock;
 
 /// One producer's operations, from [`Client::producer`].
+///
+/// This sends three messages through a producer that takes one at a time, so that two of them have to wait for room.
+/// `turn` stands for one round of [an event loop](crate), less the taking of events.
+///
+/// ```
+/// use std::collections::HashMap;
+///
+/// use geminga_core::{Event, NotAccepted, Outgoing, ProducerOptions};
+/// # use std::io::Read;
+/// # use std::time::{Duration, Instant, SystemTime};
+/// # use geminga_core::{Client, Inbound, Request, Transmit};
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let clock = || (Instant::now(), SystemTime::now());
+/// # let mut client = Client::new(&clock, broker.url(), 1)?;
+/// # let mut links = HashMap::new();
+/// # let mut transmit = Transmit::new();
+/// # let mut turn = |client: &mut Client| -> std::io::Result<()> {
+/// #     while let Some(request) = client.poll_request() {
+/// #         match request {
+/// #             Request::Dial(dial) => {
+/// #                 let socket = std::net::TcpStream::connect((dial.address().host(), dial.address().port()))?;
+/// #                 socket.set_read_timeout(Some(Duration::from_millis(1)))?;
+/// #                 links.insert(dial.link(), (socket, Inbound::new(&dial)));
+/// #                 client.handle_connected(&clock, dial.link());
+/// #             }
+/// #             Request::Write(link) => {
+/// #                 while client.poll_transmit(&clock, link, &mut transmit) {
+/// #                     transmit.write_to(&mut &links[&link].0)?;
+/// #                     client.handle_written(&clock, link);
+/// #                 }
+/// #             }
+/// #             other => client.decline(&clock, other),
+/// #         }
+/// #     }
+/// #     for (socket, inbound) in links.values_mut() {
+/// #         if let Ok(count) = socket.read(inbound.buffer()) {
+/// #             client.handle_input(&clock, inbound.filled(count));
+/// #         }
+/// #     }
+/// #     client.handle_timeout(&clock);
+/// #     Ok(())
+/// # };
+///
+/// let producer = client.open_producer(&clock, ProducerOptions::new("orders").max_pending(1))?;
+///
+/// // Each message takes a place in the line, which fixes its order. Its first attempt is due at once.
+/// let mut waiting = HashMap::new();
+/// let mut due = Vec::new();
+/// for payload in ["one", "two", "three"] {
+///     let waiter = client.producer(producer)?.join_line();
+///     waiting.insert(waiter, Outgoing::new(payload));
+///     due.push(waiter);
+/// }
+///
+/// let mut stored = 0;
+/// while stored < 3 {
+///     for waiter in due.drain(..) {
+///         match client.send_in_turn(&clock, waiter, &waiting[&waiter]) {
+///             Ok(_ticket) => {
+///                 waiting.remove(&waiter);
+///             }
+///             Err(NotAccepted::Failed(error)) => return Err(error.into()),
+///             // There is no room yet, and `Event::Turn` follows.
+///             Err(_) => {}
+///         }
+///     }
+///     turn(&mut client)?;
+///     while let Some(event) = client.poll_event() {
+///         match event {
+///             Event::Turn(waiter) => due.push(waiter),
+///             Event::Settled(settled) => {
+///                 println!("{:?}", settled.result(0)?);
+///                 stored += settled.count();
+///             }
+///             _ => {}
+///         }
+///     }
+/// }
+/// assert_eq!(broker.stored("orders")[2].payload(), b"three");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct ProducerRef<'a> {
     client: &'a mut Client,
@@ -13,20 +101,49 @@ pub struct ProducerRef<'a> {
 }
 
 impl<'a> ProducerRef<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(client: &'a mut Client, id: ProducerId) -> Result<Self, Error> {
         if client.parts.producers.contains_key(&id) { Ok(Self { client, id }) } else { Err(Error::closed("producer")) }
     }
 
     /// Accepts a message, which fixes its place in the order. [`Event::Settled`](crate::Event::Settled) follows for the
-    /// ticket's batch.
-    #[inline]
+    /// ticket's batch. It never overtakes a sender that has [joined the line](Self::join_line).
+    ///
+    /// # Errors
+    ///
+    /// After [`ProducerFull`](NotAccepted::ProducerFull) or [`BudgetFull`](NotAccepted::BudgetFull),
+    /// [`Event::Room`](crate::Event::Room) says when to try again. [`Failed`](NotAccepted::Failed) has one of these:
+    ///
+    /// - [`Closed`](crate::ErrorKind::Closed) if the producer is closing or the message's transaction has ended.
+    /// - [`TooLarge`](crate::ErrorKind::TooLarge) for a message that is sure not to fit the broker's limit.
+    /// - [`InvalidCall`](crate::ErrorKind::InvalidCall) for a partition or a sequence id that is out of range.
+    /// - [`Schema`](crate::ErrorKind::Schema) for a copy whose schema is not known, if the producer has one.
+    /// - [`Detached`](crate::ErrorKind::Detached) under [`fail_when_detached`](crate::ProducerOptions::fail_when_detached).
+    /// - The error that has ended the producer, or has doomed the message's transaction.
+    #[inline(always)]
     pub fn send(&mut self, clock: &impl Clock, message: &Outgoing<'_>) -> Result<Ticket, NotAccepted> {
-        if let Some(ticket) = self.client.send_quietly(clock, self.id, message) {
+        let Client { shared, parts } = &mut *self.client;
+        if let Some(producer) = parts.producers.get_mut(&self.id)
+            && shared.sending.line.lets_pass(self.id)
+            && let Some(ticket) = producer.send_fast(shared, clock, message)
+        {
             return Ok(ticket);
         }
-        self.run(clock, |cx, producer| producer.send(cx, message))
+        self.run(clock, |cx, producer| send_without_overtaking(cx, producer, None, message))
             .unwrap_or_else(|| Err(Error::closed("producer").into()))
+    }
+
+    /// Takes a place at the back of the line of senders that wait for room. Then call
+    /// [`Client::send_in_turn`], at once and again at each [`Event::Turn`](crate::Event::Turn), until the message is
+    /// accepted or fails. To give up, call [`Client::leave_line`].
+    ///
+    /// A producer's waiters are served in the order that they joined. While any waits for the client's send budget,
+    /// producers take turns at that, so that small messages cannot keep a large one out. A waiter that stops calling
+    /// holds up all behind it.
+    pub fn join_line(&mut self) -> WaiterId {
+        let waiter = WaiterId(self.client.shared.outbox.serial());
+        self.client.shared.sending.line.join(waiter, self.id);
+        waiter
     }
 
     /// Sends the open batches, and waits until all that was accepted so far is settled. The operation fails with
@@ -51,16 +168,10 @@ impl<'a> ProducerRef<'a> {
         self.get().map_or(Status::CLOSED, Producer::status)
     }
 
-    /// Whether it is not open yet.
-    #[doc(hidden)]
+    /// Whether it is not open yet, and so accepts nothing and does not know its [partitions](Self::partitions). Unlike
+    /// [`status`](Self::status), this looks at no partition, and is cheap enough to ask for each message.
     pub fn is_opening(&self) -> bool {
         self.get().is_some_and(Producer::is_opening)
-    }
-
-    /// Whether it takes sends, now or once it is open. One that has failed or is closing does not.
-    #[doc(hidden)]
-    pub fn takes_sends(&self) -> bool {
-        self.get().is_some_and(Producer::is_usable)
     }
 
     /// The topic.
@@ -76,7 +187,8 @@ impl<'a> ProducerRef<'a> {
     /// The PRODUCER of each partition in use.
     #[doc(hidden)]
     pub fn requests(&self) -> Vec<geminga_proto::internal::pb::CommandProducer> {
-        self.get().into_iter().flat_map(|producer| producer.requests(self.client.shared.options.transactions)).collect()
+        let Some(producer) = self.get() else { return Vec::new() };
+        producer.requests(self.client.shared.options.transactions).collect()
     }
 
     /// How many partitions it routes to; 0 for a plain topic.
@@ -111,7 +223,7 @@ impl<'a> ProducerRef<'a> {
     ) -> OperationId {
         let operation = self.client.shared.outbox.operation();
         if self.run(clock, |cx, producer| call(cx, producer, operation)).is_none() {
-            self.client.shared.outbox.done(operation, Ok(crate::Output::Nothing));
+            self.client.shared.outbox.done(operation, Ok(Output::Nothing));
         }
         operation
     }

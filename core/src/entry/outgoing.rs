@@ -16,10 +16,22 @@ use crate::{SchemaInfo, TransactionId};
 ///
 /// It can borrow all its parts. A small payload is copied into a batch; a large [`Bytes`] or `Vec` is not copied.
 ///
+/// Wherever a message is asked for, a bare payload will do.
+///
 /// ```
-/// # use geminga_core::Outgoing;
-/// let message = Outgoing::new("23.5").key("kitchen").property("unit", "celsius");
-/// assert_eq!(message.payload(), Some(&b"23.5"[..]));
+/// use std::time::Duration;
+///
+/// use geminga_core::Outgoing;
+///
+/// let reading = Outgoing::new("23.5").key("kitchen").property("unit", "celsius");
+/// assert_eq!(reading.payload(), Some(&b"23.5"[..]));
+///
+/// // A reference converts without a copy, so one message can be the template for others.
+/// let reminder = Outgoing::from(&reading).with_payload("check the oven").deliver_after(Duration::from_secs(600));
+/// assert_eq!(reminder.get_key(), Some("kitchen"));
+///
+/// // A null value deletes its key from a compacted topic.
+/// assert_eq!(Outgoing::null().key("kitchen").payload(), None);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Outgoing<'a> {
@@ -78,7 +90,9 @@ impl<'a> Outgoing<'a> {
     #[must_use]
     #[inline]
     pub fn key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
-        (self.key, self.key_is_base64, self.null_key) = (Some(key.into()), false, false);
+        self.key = Some(key.into());
+        self.key_is_base64 = false;
+        self.null_key = false;
         self.change_raw_text(RawText::forget_key);
         self
     }
@@ -86,7 +100,9 @@ impl<'a> Outgoing<'a> {
     /// Sets a key of any bytes. It travels, and is routed, as base64 text.
     #[must_use]
     pub fn binary_key(mut self, key: impl AsRef<[u8]>) -> Self {
-        (self.key, self.key_is_base64, self.null_key) = (Some(base64::encode(key.as_ref()).into()), true, false);
+        self.key = Some(base64::encode(key.as_ref()).into());
+        self.key_is_base64 = true;
+        self.null_key = false;
         self.change_raw_text(RawText::forget_key);
         self
     }
@@ -101,14 +117,17 @@ impl<'a> Outgoing<'a> {
     /// As [`raw_key`](Self::raw_key), for a property.
     #[must_use]
     pub fn raw_property(self, name: &[u8], value: &[u8]) -> Self {
-        let (name, value) = (Text::from_bytes(name), Text::from_bytes(value));
+        let name = Text::from_bytes(name);
+        let value = Text::from_bytes(value);
         self.property(String::from(name), String::from(value)).with_raw_text(|raw| raw.set_property(name, value))
     }
 
     /// Marks the key as null, as a key-value schema with a separated key does.
     #[must_use]
     pub fn null_key(mut self) -> Self {
-        (self.key, self.key_is_base64, self.null_key) = (None, false, true);
+        self.key = None;
+        self.key_is_base64 = false;
+        self.null_key = true;
         self.change_raw_text(RawText::forget_key);
         self
     }
@@ -124,7 +143,8 @@ impl<'a> Outgoing<'a> {
     #[must_use]
     #[inline(always)]
     pub fn property(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
-        let (name, value) = (name.into(), value.into());
+        let name = name.into();
+        let value = value.into();
         self.change_raw_text(|raw| raw.set_property(Text::from(&*name), Text::from(&*value)));
         self.properties.set(name, value);
         self
@@ -154,13 +174,19 @@ impl<'a> Outgoing<'a> {
     /// Delays delivery until this time. Only Shared and Key_Shared subscriptions wait, to within a second or so.
     #[must_use]
     pub fn deliver_at(self, time: SystemTime) -> Self {
-        self.enveloped(|envelope| (envelope.deliver_at, envelope.deliver_after) = (Some(to_millis(time)), None))
+        self.enveloped(|envelope| {
+            envelope.deliver_at = Some(to_millis(time));
+            envelope.deliver_after = None;
+        })
     }
 
     /// As [`deliver_at`](Self::deliver_at), counted from when the send is accepted.
     #[must_use]
     pub fn deliver_after(self, delay: Duration) -> Self {
-        self.enveloped(|envelope| (envelope.deliver_at, envelope.deliver_after) = (None, Some(delay)))
+        self.enveloped(|envelope| {
+            envelope.deliver_at = None;
+            envelope.deliver_after = Some(delay);
+        })
     }
 
     /// Replicates only to these clusters.

@@ -3,11 +3,13 @@
 //! The budgets are apart so that a program that consumes and then produces cannot lock itself up, with received
 //! messages taking the room that their results need.
 
+mod line;
 mod receive_budget;
 mod room;
 mod send_budget;
 mod spares;
 
+pub(crate) use self::line::{Line, Standing};
 pub(crate) use self::receive_budget::{Charge, ReceiveBudget};
 pub(crate) use self::room::{Room, Shortage};
 pub(crate) use self::send_budget::SendBudget;

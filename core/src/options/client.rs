@@ -22,6 +22,7 @@ pub struct ClientOptions {
     pub(crate) send_budget: usize,
     pub(crate) receive_budget: usize,
     pub(crate) offload: bool,
+    pub(crate) behind_lock: bool,
     pub(crate) transactions: bool,
 }
 
@@ -45,6 +46,7 @@ impl ClientOptions {
             send_budget: 64 << 20,
             receive_budget: 64 << 20,
             offload: false,
+            behind_lock: false,
             transactions: false,
         }
     }
@@ -83,6 +85,11 @@ impl ClientOptions {
         /// Hands compression and encryption to the event loop as [`Job`](crate::Job)s. Default: done inline. This is
         /// for an event loop of your own: the async and the blocking client always take the jobs.
         offload(on: bool) |this| this.offload = on;
+        /// Says that several threads or tasks call the client under a lock. It then hands out whatever would run the
+        /// application's code as [`Request::Deferred`](crate::Request::Deferred), and makes
+        /// [`Event::Rescheduled`](crate::Event::Rescheduled) when it arms a timer. Default: off. This is for an event loop
+        /// of your own: the async and the blocking client always have it on.
+        behind_lock(on: bool) |this| this.behind_lock = on;
         /// Allows transactions. Producers then tell the broker so when they attach. Default: off.
         transactions(on: bool) |this| this.transactions = on;
     }
@@ -94,6 +101,21 @@ impl ClientOptions {
     pub fn request_credentials(mut self) -> Self {
         self.credentials = CredentialSource::Requested;
         self
+    }
+
+    /// The [operation timeout](Self::operation_timeout). The client gives up on a [request](crate::Request) by then, so
+    /// an event loop need not work on one for longer.
+    pub fn get_operation_timeout(&self) -> Duration {
+        self.operation_timeout
+    }
+
+    /// Whether the service URL asks for TLS, so that an event loop can check its own settings before anything is dialled.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if the URL is malformed.
+    pub fn uses_tls(&self) -> Result<bool, Error> {
+        Ok(self.url.parse::<geminga_proto::ServiceUrl>()?.is_tls())
     }
 
     /// Adds a property to every lookup, for the broker's load manager.

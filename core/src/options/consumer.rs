@@ -95,6 +95,18 @@ impl ConsumerOptions {
 
     intake_setters!(intake);
 
+    /// What it reads, for logs and metrics: a topic's full name, several with commas between them, or a pattern.
+    pub fn destination(&self) -> String {
+        let full_name = |name: &String| match geminga_proto::TopicName::parse(name) {
+            Ok(topic) => topic.to_string(),
+            Err(_) => name.clone(),
+        };
+        match &self.intake.topics {
+            Topics::Listed(names) => names.iter().map(full_name).collect::<Vec<_>>().join(","),
+            Topics::Pattern(pattern) => pattern.clone(),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.intake.check()?;
         let key_shared = self.kind == SubscriptionType::KeyShared;

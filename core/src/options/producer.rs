@@ -1,12 +1,35 @@
+//! A producer's settings.
+
 use std::time::Duration;
 
 use geminga_proto::internal::compress::level_range;
 use geminga_proto::{Compression, TopicName};
 
 use super::{require, set_pair};
-use crate::{Error, KeyHash, Routing, SchemaInfo, SchemaKind, cipher};
+use crate::cipher;
+use crate::error::Error;
+use crate::producer::{KeyHash, Router, Routing};
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
-/// Settings for a producer.
+/// Settings for a producer. They are checked when it is opened. A topic's name converts to the defaults for that topic.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_core::{Batching, Compression, KeyBatching, ProducerOptions};
+///
+/// // Large compressed batches, one for each key, that wait up to 10 ms to fill.
+/// let batching = Batching::default().keys(KeyBatching::Grouped).max_delay(Duration::from_millis(10)).linger(true);
+/// let options = ProducerOptions::new("orders").name("checkout").batching(batching).compression(Compression::Zstd);
+///
+/// # let clock = (std::time::Instant::now(), std::time::SystemTime::now());
+/// # let mut client = geminga_core::Client::new(&clock, "pulsar://localhost:6650", 1)?;
+/// client.open_producer(&clock, options.clone())?;
+/// // Settings that cannot work are refused at once, with the reason.
+/// let refused = client.open_producer(&clock, options.compression_level(99)).unwrap_err();
+/// assert_eq!(refused.kind(), geminga_core::ErrorKind::InvalidSettings);
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ProducerOptions {
     pub(crate) topic: String,
@@ -83,6 +106,16 @@ impl ProducerOptions {
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         set_pair(&mut self.properties, name.into(), value.into());
         self
+    }
+
+    /// Takes out a [custom router](Routing::custom), for an event loop that must not run the application's code under its
+    /// lock. The loop then [routes](Router::route) each message before it sends it, and drops the router itself.
+    ///
+    /// The options keep only a weak reference. Once the router is dropped, a message that was not routed fails.
+    pub fn take_router(&mut self) -> Option<Router> {
+        let Routing::Custom(router) = &mut self.routing else { return None };
+        let weak = router.downgrade();
+        Some(std::mem::replace(router, weak))
     }
 
     pub(crate) fn check_topic(&self) -> Result<TopicName, Error> {

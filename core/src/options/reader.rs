@@ -31,6 +31,11 @@ impl ReaderOptions {
         Self::of(Topics::Pattern(pattern.into()))
     }
 
+    /// What it reads, as for [a consumer](ConsumerOptions::destination).
+    pub fn destination(&self) -> String {
+        self.consumer.destination()
+    }
+
     fn of(topics: Topics) -> Self {
         let consumer = ConsumerOptions::of(topics, String::new()).durable(false);
         Self { consumer, start: StartAt::Earliest, stop_at_end: false, track_work: false }

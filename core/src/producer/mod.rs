@@ -432,6 +432,7 @@ impl Producer {
         self.count.stop(cx);
         cx.departures.close_started(self.count.topic());
         // Senders that were turned away try again, and so learn of the close.
+        cx.sending.line.dismiss(self.common.id, &Error::closed("producer"));
         cx.sending.room.note_made();
         self.common.state_changed(cx);
         for partition in self.partitions.iter_mut().flatten() {
@@ -487,6 +488,7 @@ impl Producer {
             self.announce_room(cx);
         }
         cx.sending.room.forget(self.common.id);
+        cx.sending.line.dismiss(self.common.id, error);
     }
 
     #[inline]
@@ -546,6 +548,10 @@ impl Producer {
         };
         let detached = detached.iter().map(|attachment| attachment.topic().clone()).collect();
         Status { state, cause: cause.cloned(), detached }
+    }
+
+    pub(crate) fn id(&self) -> ProducerId {
+        self.common.id
     }
 
     pub(crate) fn topic(&self) -> &TopicName {

@@ -34,9 +34,10 @@ impl Ticket {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum NotAccepted {
-    /// The producer is still opening, or has as many pending sends as it may. A room event follows.
+    /// The producer is still opening, has as many pending sends as it may, or has senders waiting for room. A room event
+    /// follows.
     ProducerFull,
-    /// The client's send budget is used up. A room event follows.
+    /// The client's send budget is used up, or another producer's sender waits for it. A room event follows.
     BudgetFull,
     /// The send failed, and nothing was sent.
     Failed(Error),
@@ -105,6 +106,10 @@ impl Settled {
 
     /// The outcome of the message at a ticket's [index](Ticket::index). A failure that the application has not been
     /// given in this way is reported again when the producer closes.
+    ///
+    /// # Errors
+    ///
+    /// The batch's [error](Self::error), with what is known of the message and the message itself.
     #[inline]
     pub fn result(&self, index: u32) -> Result<Sent, SendError> {
         if let Err(failure) = &self.outcome
@@ -116,6 +121,10 @@ impl Settled {
     }
 
     /// As [`result`](Self::result), for logs and metrics: a failure is still reported when the producer closes.
+    ///
+    /// # Errors
+    ///
+    /// As for `result`.
     #[inline]
     pub fn peek(&self, index: u32) -> Result<Sent, SendError> {
         match &self.outcome {

@@ -3,50 +3,85 @@
 use geminga_proto::TopicName;
 use rustc_hash::FxHashMap;
 
-use crate::losses::Ledger;
-use crate::{ProducerId, ProducerOptions};
+use crate::ids::ProducerId;
+use crate::losses::{Ledger, Report};
+use crate::options::ProducerOptions;
 
+/// Knows a set's producer for each topic, which of them to close next, and what those that it has closed have lost.
 pub(crate) struct ProducerSet {
-    pub(crate) template: ProducerOptions,
+    template: ProducerOptions,
     capacity: usize,
+    members: FxHashMap<TopicName, Member>,
+    /// It counts the uses of all members, and so orders them without a clock.
+    uses: u64,
     /// Failed sends of producers that have left the set.
-    pub(crate) losses: Ledger,
-    /// Each producer, and the tick of its last use.
-    members: FxHashMap<TopicName, (ProducerId, u64)>,
-    tick: u64,
+    losses: Ledger,
+}
+
+struct Member {
+    id: ProducerId,
+    last_use: u64,
 }
 
 impl ProducerSet {
+    /// A capacity of 0 counts as 1.
     pub(crate) fn new(template: ProducerOptions, capacity: usize) -> Self {
-        Self { template, capacity, losses: Ledger::default(), members: FxHashMap::default(), tick: 0 }
+        Self { template, capacity: capacity.max(1), members: FxHashMap::default(), uses: 0, losses: Ledger::default() }
     }
 
+    pub(crate) fn options_for(&self, topic: &TopicName) -> ProducerOptions {
+        self.template.clone().topic(topic.as_str())
+    }
+
+    /// The producer for `topic`. This counts as a use of it.
     pub(crate) fn get(&mut self, topic: &TopicName) -> Option<ProducerId> {
-        let (id, used) = self.members.get_mut(topic)?;
-        self.tick += 1;
-        *used = self.tick;
-        Some(*id)
+        let member = self.members.get_mut(topic)?;
+        self.uses += 1;
+        member.last_use = self.uses;
+        Some(member.id)
     }
 
-    /// Gives the producer that this one replaces.
-    pub(crate) fn insert(&mut self, topic: TopicName, id: ProducerId) -> Option<ProducerId> {
-        self.tick += 1;
-        self.members.insert(topic, (id, self.tick)).map(|(id, _)| id)
-    }
-
-    /// Takes out the idle producer that was used longest ago, if there are too many.
-    pub(crate) fn evict(&mut self, is_idle: impl Fn(ProducerId) -> bool) -> Option<ProducerId> {
-        if self.members.len() <= self.capacity {
-            return None;
+    /// Adds a producer, and gives those that must be closed: the idle ones that were used longest ago, for as long as
+    /// there are too many, and any that the topic had before.
+    pub(crate) fn insert(
+        &mut self,
+        topic: TopicName,
+        id: ProducerId,
+        is_idle: impl Fn(ProducerId) -> bool,
+    ) -> Vec<ProducerId> {
+        self.uses += 1;
+        let replaced = self.members.insert(topic, Member { id, last_use: self.uses });
+        let mut leaving = Vec::new();
+        while self.members.len() > self.capacity {
+            let idle = self.members.iter().filter(|(_, member)| is_idle(member.id));
+            let Some((topic, member)) = idle.min_by_key(|(_, member)| member.last_use) else { break };
+            leaving.push(member.id);
+            self.members.remove(&topic.clone());
         }
-        let (topic, _) = self.members.iter().filter(|(_, (id, _))| is_idle(*id)).min_by_key(|(_, (_, used))| *used)?;
-        self.members.remove(&topic.clone()).map(|(id, _)| id)
+        leaving.extend(replaced.map(|member| member.id));
+        debug_assert!(self.members.values().all(|member| !leaving.contains(&member.id)));
+        leaving
     }
 
+    /// In the order in which they were opened.
     pub(crate) fn producers(&self) -> Vec<ProducerId> {
-        let mut ids: Vec<_> = self.members.values().map(|&(id, _)| id).collect();
+        let mut ids: Vec<_> = self.members.values().map(|member| member.id).collect();
         ids.sort_unstable();
         ids
+    }
+
+    /// Takes over the failed sends of a producer that leaves.
+    pub(crate) fn absorb_losses(&mut self, losses: Ledger) {
+        self.losses.absorb(losses);
+    }
+
+    /// What a flush of the set reports for the producers that have left it.
+    pub(crate) fn unreported_losses(&mut self) -> Report {
+        self.losses.unreported()
+    }
+
+    pub(crate) fn into_losses(self) -> Ledger {
+        self.losses
     }
 }
 
@@ -54,17 +89,26 @@ impl ProducerSet {
 mod tests {
     use super::*;
 
+    fn topic(name: &str) -> TopicName {
+        TopicName::parse(name).unwrap()
+    }
+
     #[test]
-    fn the_idle_producer_used_longest_ago_goes_first() {
+    fn the_idle_producers_that_were_used_longest_ago_go_first() {
         let mut set = ProducerSet::new(ProducerOptions::default(), 2);
-        let topics = ["a", "b", "c"].map(|name| TopicName::parse(name).unwrap());
-        for (topic, id) in topics.iter().zip(1..) {
-            set.insert(topic.clone(), ProducerId(id));
+        for (name, id) in [("a", 1), ("b", 2), ("c", 3)] {
+            assert_eq!(set.insert(topic(name), ProducerId(id), |_| false), []);
         }
-        set.get(&topics[0]);
-        assert_eq!(set.evict(|_| false), None);
-        assert_eq!(set.evict(|_| true), Some(ProducerId(2)));
-        assert_eq!(set.evict(|_| true), None);
-        assert_eq!(set.producers(), [ProducerId(1), ProducerId(3)]);
+        set.get(&topic("a"));
+        assert_eq!(set.insert(topic("d"), ProducerId(4), |_| true), [2, 3].map(ProducerId));
+        assert_eq!(set.producers(), [1, 4].map(ProducerId));
+    }
+
+    #[test]
+    fn a_producer_that_is_replaced_goes_even_if_it_is_busy() {
+        let mut set = ProducerSet::new(ProducerOptions::default(), 0);
+        set.insert(topic("a"), ProducerId(1), |_| true);
+        assert_eq!(set.insert(topic("a"), ProducerId(2), |_| false), [ProducerId(1)]);
+        assert_eq!(set.get(&topic("a")), Some(ProducerId(2)));
     }
 }

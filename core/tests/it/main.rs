@@ -12,3 +12,4 @@ mod proxy;
 mod script;
 mod sending;
 mod transactions;
+mod waiting;

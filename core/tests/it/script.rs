@@ -134,6 +134,7 @@ impl Script {
                     }
                     Request::Close(link) => drop(self.links.remove(&link)),
                     Request::Write(_) => {}
+                    Request::Deferred(deferred) => deferred.run(),
                     other => self.client.decline(&self.clock, other),
                 }
             }
