@@ -1,37 +1,76 @@
 //! The handle to a running broker, with the controls that tests use.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use geminga_proto::ErrorCode;
-use geminga_proto::internal::direct::Position;
 
+use crate::builder::Builder;
 use crate::engine::Engine;
-use crate::server::{Control, Server};
-use crate::{Builder, CommandKind, ConnectionStats, Error, FunctionStats, StoredMessage, TopicStats, Totals};
+use crate::engine::handlers::admin::Deletion;
+use crate::engine::request::CommandKind;
+use crate::engine::topic::log::NOWHERE;
+use crate::error::Error;
+#[cfg(feature = "http")]
+use crate::http::service::Http;
+use crate::server::control::Control;
+use crate::server::event_loop::Server;
+use crate::server::listeners::Transport;
+use crate::start::Started;
+use crate::stats::{ConnectionStats, FunctionStats, TopicStats, Totals};
+use crate::stored::StoredMessage;
 
 /// A running broker. Dropping it stores what is pending, closes its connections and ends its thread.
 ///
 /// Every method waits for the broker's own thread, which takes microseconds and never depends on the caller's
 /// runtime, so they can be called from async code too. A topic is named in full or in short, and the name of a
 /// partitioned topic stands for all its partitions.
+///
+/// A fault in the broker can end its thread, which [`is_running`](Self::is_running) shows. From then on the methods
+/// that return a `Result` fail with [`Error::ShutDown`], and the other controls panic.
+///
+/// # Examples
+///
+/// A test sets the broker up, points the code under test at it, breaks it, and reads back what it holds:
+///
+/// ```
+/// use geminga_broker::{Broker, CommandKind, ErrorCode};
+///
+/// let broker = Broker::start()?;
+/// broker.create_partitioned_topic("orders", 2)?;
+/// broker.create_subscription("orders", "billing")?;
+/// assert!(broker.url().starts_with("pulsar://127.0.0.1:"));
+///
+/// // The client's next send is refused, and the one after it is stored.
+/// broker.fail_next(CommandKind::Send, ErrorCode::PersistenceError);
+///
+/// // Topics and durable subscriptions outlive a restart.
+/// broker.restart()?;
+/// assert_eq!(broker.topics().len(), 2);
+/// assert_eq!(broker.backlog("orders", "billing"), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Broker {
-    pub(crate) url: String,
-    pub(crate) address: Option<SocketAddr>,
-    pub(crate) tls_url: Option<String>,
-    pub(crate) http_url: Option<String>,
-    pub(crate) metrics_url: Option<String>,
+    url: String,
+    address: Option<SocketAddr>,
+    tls_url: Option<String>,
+    http_url: Option<String>,
+    metrics_url: Option<String>,
     #[cfg(feature = "http")]
-    pub(crate) http: Option<crate::http::Http>,
-    pub(crate) control: Control,
-    pub(crate) thread: Option<JoinHandle<()>>,
+    http: Option<Http>,
+    control: Control,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Broker {
     /// Starts a broker on a free loopback port, with its data in memory.
+    ///
+    /// # Errors
+    ///
+    /// The system's own error, if it has no port, descriptor or thread to spare.
     pub fn start() -> io::Result<Self> {
         Self::builder().start()
     }
@@ -39,6 +78,31 @@ impl Broker {
     /// Settings for a broker that is not the default one.
     pub fn builder() -> Builder {
         Builder::default()
+    }
+
+    /// Takes charge of a running server, and starts serving its HTTP ports. If that fails, the server is shut down.
+    pub(crate) fn new(started: Started) -> io::Result<Self> {
+        let plain_url = started.address.map(|address| local_url(Transport::Plain.scheme(), address));
+        let tls_url = started.tls_address.map(|address| local_url(Transport::Tls.scheme(), address));
+        #[cfg_attr(not(feature = "http"), expect(unused_mut, reason = "only that feature changes it"))]
+        let mut broker = Self {
+            url: plain_url.or_else(|| tls_url.clone()).unwrap_or_default(),
+            address: started.address,
+            tls_url,
+            http_url: None,
+            metrics_url: None,
+            #[cfg(feature = "http")]
+            http: None,
+            control: started.control,
+            thread: Some(started.thread),
+        };
+        #[cfg(feature = "http")]
+        {
+            broker.http_url = started.http_ports.admin_address().map(|address| local_url("http", address));
+            broker.metrics_url = started.http_ports.metrics_address().map(|address| local_url("http", address));
+            broker.http = started.http_ports.serve(&broker.control)?;
+        }
+        Ok(broker)
     }
 
     /// The service URL to give to clients, such as `pulsar://127.0.0.1:40123`.
@@ -74,12 +138,21 @@ impl Broker {
     /// Drops every connection and starts again from the store, on the same port. It ends a [`stop`](Self::stop) too.
     ///
     /// It loses what an [`unload`](Self::unload) loses.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Storage`] if the store cannot be written or read back.
+    /// - [`Error::Listen`] if the port cannot be listened on again.
     pub fn restart(&self) -> Result<(), Error> {
         self.control.call(Server::restart)??;
         self.resume()
     }
 
     /// Drops every connection, and refuses new ones until [`resume`](Self::resume). The port and the data are kept.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Storage`] if the store cannot be written or read back.
     pub fn stop(&self) -> Result<(), Error> {
         self.control.call(|server| {
             server.refuse_connections();
@@ -88,6 +161,10 @@ impl Broker {
     }
 
     /// Takes connections again after a [`stop`](Self::stop).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Listen`] if the port cannot be listened on again.
     pub fn resume(&self) -> Result<(), Error> {
         self.control.call(Server::listen)?.map_err(|error| Error::Listen(error.to_string()))
     }
@@ -104,17 +181,17 @@ impl Broker {
 
     /// Makes the broker slow: after it has read from its clients, it waits for `delay` before it reads again.
     pub fn slow_down(&self, delay: Duration) {
-        self.run(move |server| server.delay = delay);
+        self.run(move |server| server.slow_down(delay));
     }
 
     /// Makes the next command of a kind fail with `code`. Calls queue up, and each fails one command.
     pub fn fail_next(&self, kind: CommandKind, code: ErrorCode) {
-        self.run(move |server| server.engine.fail_next(kind, code));
+        self.run(move |server| server.engine().faults_mut().fail_next(kind, code));
     }
 
     /// Forgets the failures from [`fail_next`](Self::fail_next) that have not happened yet.
     pub fn clear_failures(&self) {
-        self.run(|server| server.engine.clear_failures());
+        self.run(|server| server.engine().faults_mut().clear_commands());
     }
 
     /// Moves the broker's calendar ahead, and does what falls due.
@@ -126,111 +203,192 @@ impl Broker {
     }
 
     /// Creates a topic without partitions.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid, or is that of a partition which no topic has.
+    /// - [`Error::NotFound`] if its namespace does not exist and is not created by first use.
+    /// - [`Error::AlreadyExists`] if there is a topic of this name.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn create_topic(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, |engine, topic| engine.create_topic(topic, None))
+        self.on(topic, |engine, topic| engine.admin().create_topic(topic, None))
     }
 
     /// Creates a topic with `partitions` partitions.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid, or is that of a partition.
+    /// - [`Error::NotFound`] if its namespace does not exist and is not created by first use.
+    /// - [`Error::AlreadyExists`] if there is a topic of this name.
+    /// - [`Error::NotAllowed`] unless `partitions` is from 1 to 100,000.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn create_partitioned_topic(&self, topic: &str, partitions: u32) -> Result<(), Error> {
-        self.on(topic, move |engine, topic| engine.create_topic(topic, Some(partitions)))
+        self.on(topic, move |engine, topic| engine.admin().create_topic(topic, Some(partitions)))
     }
 
     /// Raises a topic's partition count to `partitions`. The new ones get the topic's durable subscriptions.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if there is no partitioned topic of this name.
+    /// - [`Error::NotAllowed`] if `partitions` is lower than the present count, or over 100,000.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn grow_partitions(&self, topic: &str, partitions: u32) -> Result<(), Error> {
-        self.on(topic, move |engine, topic| engine.grow_partitions(topic, partitions))
+        self.on(topic, move |engine, topic| engine.admin().grow_partitions(topic, partitions))
     }
 
     /// Creates a durable subscription at the earliest message.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the topic's name is not valid, or the subscription's is blank or reserved.
+    /// - [`Error::NotFound`] if the topic does not exist and is not created by first use.
+    /// - [`Error::AlreadyExists`] if the topic, or each of its partitions, has the subscription.
+    /// - [`Error::NotAllowed`] if the topic is not persistent.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn create_subscription(&self, topic: &str, subscription: &str) -> Result<(), Error> {
         let name = subscription.to_owned();
-        self.on(topic, move |engine, topic| {
-            engine.create_subscription(topic, &name, Position { ledger: -1, entry: -1 })
-        })
+        self.on(topic, move |engine, topic| engine.admin().create_subscription(topic, &name, NOWHERE))
     }
 
     /// Deletes a topic with its subscriptions and schemas, closing its producers and consumers.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn delete_topic(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, |engine, topic| engine.delete_topic(topic, true))
+        self.on(topic, |engine, topic| engine.admin().delete_topic(topic, Deletion::Forced))
     }
 
     /// Closes a topic's producers and consumers but not their connections, as when it moves to another broker.
     ///
     /// As on Apache Pulsar, redelivery counts, readers' cursors and acks of single batch members are lost.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn unload(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, Engine::unload)
+        self.on(topic, |engine, topic| engine.admin().unload(topic))
     }
 
     /// Seals a topic: producers are refused for good, and consumers are told when they have acknowledged it all.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::NotAllowed`] if the topic is not persistent.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn terminate(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, Engine::terminate)
+        self.on(topic, |engine, topic| engine.admin().terminate(topic))
     }
 
     /// Compacts a topic, so that compacted reads see only the latest message of each key.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::NotAllowed`] if the topic is not persistent.
+    /// - [`Error::Storage`] if the store cannot be read or written.
     pub fn compact(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, Engine::compact)
+        self.on(topic, |engine, topic| engine.admin().compact(topic))
     }
 
     /// Removes all of a topic's messages as retention would, moving its subscriptions past them.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::NotAllowed`] if the topic is not persistent.
+    /// - [`Error::Storage`] if the change cannot be stored.
     pub fn truncate(&self, topic: &str) -> Result<(), Error> {
-        self.on(topic, Engine::truncate)
+        self.on(topic, |engine, topic| engine.admin().truncate(topic))
     }
 
     /// Closes a topic's producers and refuses new ones with `code`, as a backlog quota does. `None` lifts it.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidName`] if the name is not valid.
+    /// - [`Error::NotFound`] if the topic does not exist.
+    /// - [`Error::Storage`] if what was pending cannot be stored.
     pub fn block_producers(&self, topic: &str, code: Option<ErrorCode>) -> Result<(), Error> {
-        self.on(topic, move |engine, topic| engine.block_producers(topic, code))
+        self.on(topic, move |engine, topic| engine.admin().block_producers(topic, code))
     }
 
     /// The messages that a topic holds, partition by partition, without those of aborted transactions.
     ///
-    /// A topic that does not exist holds none. Panics if the name is not valid.
+    /// A topic that does not exist holds none.
+    ///
+    /// # Panics
+    ///
+    /// If the name is not valid, or the store cannot be read.
     #[track_caller]
     pub fn stored(&self, topic: &str) -> Vec<StoredMessage> {
-        or_empty(self.on(topic, Engine::stored))
+        or_empty(self.on(topic, |engine, topic| engine.inspector().stored(topic)))
     }
 
     /// Those of the [`stored`](Self::stored) messages that a subscription has acknowledged.
     ///
-    /// Panics if the subscription does not exist.
+    /// # Panics
+    ///
+    /// If the subscription does not exist.
     #[track_caller]
     pub fn acked(&self, topic: &str, subscription: &str) -> Vec<StoredMessage> {
         let name = subscription.to_owned();
-        expect(self.on(topic, move |engine, topic| engine.stored_by_ack(topic, &name, true)))
+        expect(self.on(topic, move |engine, topic| engine.inspector().acked(topic, &name)))
     }
 
     /// Those of the [`stored`](Self::stored) messages that a subscription has not acknowledged.
     ///
-    /// Panics if the subscription does not exist.
+    /// # Panics
+    ///
+    /// If the subscription does not exist.
     #[track_caller]
     pub fn unacked(&self, topic: &str, subscription: &str) -> Vec<StoredMessage> {
         let name = subscription.to_owned();
-        expect(self.on(topic, move |engine, topic| engine.stored_by_ack(topic, &name, false)))
+        expect(self.on(topic, move |engine, topic| engine.inspector().unacked(topic, &name)))
     }
 
     /// How many entries a subscription has not wholly acknowledged. As on Apache Pulsar, a batch counts once.
     ///
-    /// Panics if the subscription does not exist, so that a mistyped name cannot pass for an empty backlog.
+    /// # Panics
+    ///
+    /// If the subscription does not exist, so that a mistyped name cannot pass for an empty backlog.
     #[track_caller]
     pub fn backlog(&self, topic: &str, subscription: &str) -> u64 {
         let name = subscription.to_owned();
-        expect(self.on(topic, move |engine, topic| engine.backlog(topic, &name)))
+        expect(self.on(topic, move |engine, topic| engine.catalog().backlog(topic, &name)))
     }
 
     /// A topic's producers, subscriptions and consumers.
     ///
-    /// A topic that does not exist has none. Panics if the name is not valid.
+    /// A topic that does not exist has none.
+    ///
+    /// # Panics
+    ///
+    /// If the name is not valid.
     #[track_caller]
     pub fn stats(&self, topic: &str) -> TopicStats {
-        or_empty(self.on(topic, Engine::stats))
+        or_empty(self.on(topic, |engine, topic| engine.inspector().stats(topic)))
     }
 
     /// The [`stats`](Self::stats) of every plain topic and every partition, in order of name.
     pub fn topics(&self) -> Vec<TopicStats> {
-        self.run(|server| server.engine.all_stats())
+        self.run(|server| server.engine().inspector().all_stats())
     }
 
     /// The open connections.
     pub fn connections(&self) -> Vec<ConnectionStats> {
-        self.run(|server| server.engine.connections())
+        self.run(|server| server.engine().connections().stats())
     }
 
     /// How many connections are open.
@@ -245,26 +403,29 @@ impl Broker {
 
     /// What each of the policy's bindings has done.
     pub fn functions(&self) -> Vec<FunctionStats> {
-        self.run(|server| server.functions.clone())
+        self.run(|server| server.function_stats())
     }
 
+    /// Runs a call that cannot fail on the broker's thread.
     #[track_caller]
     fn run<T: Send + 'static>(&self, call: impl FnOnce(&mut Server) -> T + Send + 'static) -> T {
         expect(self.control.call(call))
     }
 
+    /// Runs a call about one topic on the broker's thread.
     fn on<T: Send + 'static>(
         &self,
         topic: &str,
         call: impl FnOnce(&mut Engine, &str) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let topic = topic.to_owned();
-        self.control.call(move |server| call(&mut server.engine, &topic))?
+        self.control.call(move |server| call(server.engine(), &topic))?
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        // The HTTP ports close first, so that no request comes to a server that is ending.
         #[cfg(feature = "http")]
         drop(self.http.take());
         self.control.post(Server::shut_down);
@@ -272,6 +433,14 @@ impl Drop for Broker {
             _ = thread.join();
         }
     }
+}
+
+/// A URL by which this machine reaches a listener.
+fn local_url(scheme: &str, mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("{scheme}://{address}")
 }
 
 #[track_caller]

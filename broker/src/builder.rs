@@ -1,173 +1,198 @@
 //! Settings for a broker that is not the default one.
 
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+#[cfg(any(feature = "sqlite", feature = "tls"))]
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Policy;
-use crate::server::Timeouts;
-use crate::settings::Settings;
+use crate::broker::Broker;
+#[cfg(feature = "http")]
+use crate::http::metrics::Metrics;
+use crate::policy::Policy;
+use crate::settings::{Authenticator, Settings};
+use crate::start::Config;
 
-/// Settings for a [`Broker`](crate::Broker). The defaults are those of a standalone Apache Pulsar with transactions on.
+/// Settings for a [`Broker`]. The defaults are those of a standalone Apache Pulsar with transactions on.
+///
+/// # Examples
+///
+/// A broker that is set up as a strict production cluster might be, where nothing is created by first use:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_broker::{Broker, Error};
+///
+/// let broker = Broker::builder()
+///     .auto_create_topics(false)
+///     .deduplication(true)
+///     .retention(Some(Duration::from_secs(3600)))
+///     .start()?;
+///
+/// assert!(matches!(broker.create_subscription("orders", "billing"), Err(Error::NotFound(_))));
+/// broker.create_topic("orders")?;
+/// broker.create_subscription("orders", "billing")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    pub(crate) settings: Settings,
-    pub(crate) address: Option<SocketAddr>,
-    pub(crate) timeouts: Timeouts,
-    pub(crate) optional: Optional,
-}
-
-/// What only some features can set.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "each is read by its feature"))]
-pub(crate) struct Optional {
-    pub(crate) database: Option<PathBuf>,
-    pub(crate) max_database_size: Option<u64>,
-    /// An address, a certificate chain and a key.
-    pub(crate) tls: Option<(SocketAddr, PathBuf, PathBuf)>,
-    pub(crate) function_workers: Option<usize>,
-    pub(crate) http_address: Option<SocketAddr>,
-    #[cfg(feature = "http")]
-    pub(crate) metrics: Option<crate::Metrics>,
+    config: Config,
 }
 
 impl Builder {
+    /// Starts the broker. It takes connections from the moment this returns.
+    ///
+    /// # Errors
+    ///
+    /// - [`io::ErrorKind::InvalidInput`] if the settings cannot work together, such as a strict policy without a token
+    ///   secret, or if a certificate or its key cannot be read.
+    /// - The system's own error, such as [`io::ErrorKind::AddrInUse`], if an address cannot be listened on or a thread
+    ///   cannot be started.
+    /// - [`io::ErrorKind::Other`] if the database cannot be used, a function's script does not load, or the key does
+    ///   not fit the certificate.
+    pub fn start(self) -> io::Result<Broker> {
+        Broker::new(self.config.start()?)
+    }
+
     /// Where to listen, if at all. The default is a free port on the loopback interface.
     pub fn address(mut self, address: impl Into<Option<SocketAddr>>) -> Self {
-        self.address = address.into();
+        self.config.address = address.into();
         self
     }
 
     /// Whether a message is dropped if its producer has stored an equal or higher sequence id. Off by default.
     pub fn deduplication(mut self, on: bool) -> Self {
-        self.settings.deduplication = on;
+        self.config.settings.deduplication = on;
         self
     }
 
     /// The largest message, in bytes; 5 MiB by default. A frame may be 10 KiB larger.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
-        self.settings.max_message_size = bytes;
+        self.config.settings.max_message_size = bytes;
         self
     }
 
     /// A limit on frames, in bytes, that is lower than the one that follows from the message size.
     pub fn max_frame_size(mut self, bytes: usize) -> Self {
-        self.settings.max_frame_size = Some(bytes);
+        self.config.settings.max_frame_size = Some(bytes);
         self
     }
 
     /// Whether a topic is created when it is first used. On by default.
     pub fn auto_create_topics(mut self, on: bool) -> Self {
-        self.settings.auto_create_topics = on;
+        self.config.settings.auto_create_topics = on;
         self
     }
 
     /// How many partitions a topic gets that is created by first use. With 0, the default, it is plain.
     pub fn auto_create_partitions(mut self, count: u32) -> Self {
-        self.settings.auto_partitions = count;
+        self.config.settings.auto_partitions = count;
         self
     }
 
     /// Whether a durable subscription is created when it is first used. On by default.
     pub fn auto_create_subscriptions(mut self, on: bool) -> Self {
-        self.settings.auto_create_subscriptions = on;
+        self.config.settings.auto_create_subscriptions = on;
         self
     }
 
     /// Whether a tenant and a namespace are created with their first topic. On by default, unlike Apache Pulsar.
     pub fn auto_create_namespaces(mut self, on: bool) -> Self {
-        self.settings.auto_create_namespaces = on;
+        self.config.settings.auto_create_namespaces = on;
         self
     }
 
     /// Whether single members of a batch can be acknowledged. On by default.
     pub fn batch_index_acks(mut self, on: bool) -> Self {
-        self.settings.batch_index_acks = on;
+        self.config.settings.batch_index_acks = on;
         self
     }
 
     /// Whether consumers that ask for them get the broker's timestamp and index of each entry. Off by default.
     pub fn entry_metadata(mut self, on: bool) -> Self {
-        self.settings.entry_metadata = on;
+        self.config.settings.entry_metadata = on;
         self
     }
 
     /// How many transaction coordinators there are; 1 by default. With 0, transactions are refused.
     pub fn transaction_coordinators(mut self, count: u32) -> Self {
-        self.settings.coordinators = count;
+        self.config.settings.coordinators = count;
         self
     }
 
     /// How often clients are pinged; 30 s by default. One that stays silent until the next ping is disconnected.
     pub fn keep_alive(mut self, interval: Duration) -> Self {
-        self.settings.keep_alive = interval;
+        self.config.settings.keep_alive = interval;
         self
     }
 
     /// How many connections may be open. There is no limit by default.
     pub fn max_connections(mut self, limit: Option<usize>) -> Self {
-        self.settings.max_connections = limit;
+        self.config.settings.max_connections = limit;
         self
     }
 
     /// How many producers may be attached, over all topics. There is no limit by default.
     pub fn max_producers(mut self, limit: Option<usize>) -> Self {
-        self.settings.max_producers = limit;
+        self.config.settings.max_producers = limit;
         self
     }
 
     /// How many consumers may be attached, over all topics. There is no limit by default.
     pub fn max_consumers(mut self, limit: Option<usize>) -> Self {
-        self.settings.max_consumers = limit;
+        self.config.settings.max_consumers = limit;
         self
     }
 
     /// How many unacknowledged messages a Shared or Key_Shared consumer may hold; 50,000 by default.
     pub fn max_unacked(mut self, messages: u64) -> Self {
-        self.settings.max_unacked = messages;
+        self.config.settings.max_unacked = messages;
         self
     }
 
     /// How long a client may pause in its handshake or inside a frame. There is no limit by default.
     pub fn read_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.timeouts.read = timeout;
+        self.config.timeouts.read = timeout;
         self
     }
 
     /// How long a client may read nothing while output waits for it. There is no limit by default.
     pub fn write_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.timeouts.write = timeout;
+        self.config.timeouts.write = timeout;
         self
     }
 
     /// Redelivers what a consumer has held for `timeout`, looking every `interval`. Off by default.
     pub fn ack_timeout(mut self, timeout: Option<Duration>, interval: Duration) -> Self {
-        (self.settings.ack_timeout, self.settings.ack_timeout_interval) = (timeout, interval);
+        self.config.settings.ack_timeout = timeout;
+        self.config.settings.ack_timeout_interval = interval;
         self
     }
 
     /// How long a message that no subscription needs is kept, where its namespace does not say. By default, for ever.
     pub fn retention(mut self, retention: Option<Duration>) -> Self {
-        self.settings.retention = retention;
+        self.config.settings.retention = retention;
         self
     }
 
     /// How often retention, expiry and quotas are applied; every 30 s by default.
     pub fn maintenance_interval(mut self, interval: Duration) -> Self {
-        self.settings.maintenance_interval = interval;
+        self.config.settings.maintenance_interval = interval;
         self
     }
 
     /// What the broker calls itself in the handshake.
     pub fn server_version(mut self, version: impl Into<String>) -> Self {
-        self.settings.server_version = version.into();
+        self.config.settings.server_version = version.into();
         self
     }
 
     /// The URL that lookups answer with. By default they tell a client to keep to the URL that it came by.
     pub fn advertised_url(mut self, url: impl Into<String>) -> Self {
-        self.settings.advertised_url = Some(url.into());
+        self.config.settings.advertised_url = Some(url.into());
         self
     }
 
@@ -175,13 +200,13 @@ impl Builder {
     ///
     /// Clients then open a second connection. It is on by default, unless a URL is advertised.
     pub fn proxy_lookups(mut self, on: bool) -> Self {
-        self.settings.proxy_lookups = Some(on);
+        self.config.settings.proxy_lookups = Some(on);
         self
     }
 
     /// Rights, retention and function bindings.
     pub fn policy(mut self, policy: Policy) -> Self {
-        self.settings.policy = policy;
+        self.config.settings.policy = policy;
         self
     }
 
@@ -191,7 +216,7 @@ impl Builder {
     /// and [`start`](Self::start) fails.
     #[cfg(feature = "sqlite")]
     pub fn database(mut self, path: impl Into<PathBuf>) -> Self {
-        self.optional.database = Some(path.into());
+        self.config.database = Some(path.into());
         self
     }
 
@@ -199,21 +224,21 @@ impl Builder {
     ///
     /// A file's log adds up to 32 MiB.
     pub fn max_database_size(mut self, bytes: Option<u64>) -> Self {
-        self.optional.max_database_size = bytes;
+        self.config.max_database_size = bytes;
         self
     }
 
     /// Listens for TLS too, with the certificate chain and the private key in these PEM files.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, address: SocketAddr, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        self.optional.tls = Some((address, certificate.into(), key.into()));
+        self.config.tls = Some(crate::start::TlsConfig { address, certificate: certificate.into(), key: key.into() });
         self
     }
 
     /// The TLS URL that lookups answer with.
     #[cfg(feature = "tls")]
     pub fn advertised_tls_url(mut self, url: impl Into<String>) -> Self {
-        self.settings.advertised_tls_url = Some(url.into());
+        self.config.settings.advertised_tls_url = Some(url.into());
         self
     }
 
@@ -221,40 +246,44 @@ impl Builder {
     ///
     /// Only a strict [`policy`](Self::policy) keeps out clients that bring no token.
     #[cfg(feature = "tokens")]
-    pub fn token_secret(mut self, secret: impl Into<Vec<u8>>) -> Self {
-        self.settings.authenticator = Some(std::sync::Arc::new(crate::tokens::Secret(secret.into())));
-        self
+    pub fn token_secret(self, secret: impl Into<Vec<u8>>) -> Self {
+        self.authenticator(Arc::new(crate::tokens::Secret::new(secret.into())))
     }
 
     /// How many threads run functions; 4 by default. None is started if the policy has no bindings.
     #[cfg(feature = "functions")]
     pub fn function_workers(mut self, count: usize) -> Self {
-        self.optional.function_workers = Some(count);
+        self.config.function_workers = Some(count);
         self
     }
 
     /// Serves lookups and the admin routes over HTTP. Port 0 picks a free one.
     #[cfg(feature = "http")]
     pub fn http_address(mut self, address: impl Into<Option<SocketAddr>>) -> Self {
-        self.optional.http_address = address.into();
+        self.config.http_address = address.into();
         self
     }
 
     /// Serves Prometheus metrics, on a port of their own.
     #[cfg(feature = "http")]
-    pub fn metrics(mut self, metrics: impl Into<Option<crate::Metrics>>) -> Self {
-        self.optional.metrics = metrics.into();
+    pub fn metrics(mut self, metrics: impl Into<Option<Metrics>>) -> Self {
+        self.config.metrics = metrics.into();
         self
+    }
+
+    pub(crate) fn authenticator(mut self, authenticator: Arc<dyn Authenticator>) -> Self {
+        self.config.settings.authenticator = Some(authenticator);
+        self
+    }
+
+    /// The part that concerns the engine, for a broker without a server.
+    pub(crate) fn into_settings(self) -> Settings {
+        self.config.settings
     }
 }
 
 impl Default for Builder {
     fn default() -> Self {
-        Self {
-            settings: Settings::default(),
-            address: Some((Ipv4Addr::LOCALHOST, 0).into()),
-            timeouts: Timeouts::default(),
-            optional: Optional::default(),
-        }
+        Self { config: Config { address: Some((Ipv4Addr::LOCALHOST, 0).into()), ..Config::default() } }
     }
 }

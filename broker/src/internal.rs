@@ -54,42 +54,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_proto::internal::direct::Position;
 use geminga_proto::{ErrorCode, MessageId};
 
-pub use crate::engine::{ConnId, Features};
-use crate::engine::{Engine, Now, Peer, admin, millis};
+use crate::builder::Builder;
+use crate::engine::Engine;
+use crate::engine::brokers::Brokers;
+pub use crate::engine::brokers::Features;
+use crate::engine::connections::connection::Peer;
+use crate::engine::handlers::admin::Deletion;
+pub use crate::engine::handles::ConnId;
+use crate::engine::request::CommandKind;
+use crate::engine::topic::log::NOWHERE;
+use crate::error::Error;
+use crate::names::parse_topic;
+use crate::policy::Policy;
 #[cfg(feature = "policy")]
-pub use crate::policy::parse_duration;
+pub use crate::policy::duration::parse_duration;
 pub use crate::settings::{Authenticator, Identity};
-use crate::store::MemoryStore;
-use crate::{Builder, CommandKind, ConnectionStats, Error, Policy, StoredMessage, TopicStats, Totals};
+use crate::stats::{ConnectionStats, TopicStats, Totals};
+use crate::store::memory::MemoryStore;
+use crate::stored::StoredMessage;
+use crate::time::{Now, millis};
 
 /// Brokers that share their stored data, driven by hand.
 pub struct Cluster {
     engine: Engine,
-}
-
-/// What clients have left on the brokers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it all")]
-pub struct Attached {
-    pub connections: usize,
-    pub producers: usize,
-    pub consumers: usize,
-    pub watchers: usize,
-    pub transactions: usize,
-}
-
-/// Makes `authenticator` judge the tokens of a broker or a cluster.
-pub fn with_authenticator(mut builder: Builder, authenticator: Arc<dyn Authenticator>) -> Builder {
-    builder.settings.authenticator = Some(authenticator);
-    builder
-}
-
-/// Whether a policy has a `security` block.
-pub fn has_security(policy: &Policy) -> bool {
-    policy.security.is_some()
 }
 
 #[allow(missing_docs, reason = "the rest are as on `Broker`")]
@@ -97,18 +86,18 @@ impl Cluster {
     /// One broker for each URL, with the builder's settings and a store in memory. Steady time starts at zero, and
     /// `calendar` is in milliseconds since the Unix epoch.
     pub fn new(builder: Builder, urls: &[&str], calendar: u64) -> Self {
-        assert!(!urls.is_empty(), "a cluster has at least one broker");
         let store = Box::new(MemoryStore::default());
-        let mut engine =
-            Engine::open(builder.settings, store, Now { steady: 0, calendar }).expect("the store is empty");
-        engine.set_nodes(urls);
+        let now = Now { steady: 0, calendar };
+        let engine = Engine::open(builder.into_settings(), Brokers::at(urls), store, now).expect("the store is empty");
         Self { engine }
     }
 
     /// Opens a connection to the broker with this index, unless it is down.
     pub fn connect(&mut self, broker: usize) -> Option<ConnId> {
-        let peer = Peer { node: broker, address: "simulated".into(), ..Peer::default() };
-        self.engine.is_up(broker).then(|| self.engine.accept(peer))
+        if !self.engine.brokers().is_up(broker) {
+            return None;
+        }
+        Some(self.engine.accept(Peer { broker, address: "simulated".into(), ..Peer::default() }))
     }
 
     /// Takes bytes from a client, at the time of the last [`advance`](Self::advance).
@@ -119,7 +108,8 @@ impl Cluster {
     /// Sets the time, then fires timers, commits and delivers. `steady` never goes back; `calendar` may jump.
     pub fn advance(&mut self, steady: Duration, calendar: u64) {
         self.engine.set_time(Now { steady: millis(steady), calendar });
-        self.engine.settle();
+        self.engine.commit_what_is_due();
+        self.engine.dispatch();
     }
 
     /// The steady time at which [`advance`](Self::advance) has work. There always is one, as maintenance repeats.
@@ -134,13 +124,13 @@ impl Cluster {
 
     /// How many bytes wait to be taken from a connection.
     pub fn output_len(&self, conn: ConnId) -> usize {
-        self.engine.output(conn).map_or(0, |outbox| outbox.len())
+        self.engine.connections().output(conn).map_or(0, |outbox| outbox.len())
     }
 
     /// Takes up to `limit` bytes that the broker has written to a connection.
     pub fn take_output(&mut self, conn: ConnId, limit: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
-        for slice in self.engine.output(conn).into_iter().flat_map(|outbox| outbox.slices()) {
+        for slice in self.engine.connections().output(conn).into_iter().flat_map(|outbox| outbox.slices()) {
             bytes.extend_from_slice(&slice[..slice.len().min(limit - bytes.len())]);
         }
         self.engine.handle_written(conn, bytes.len());
@@ -149,7 +139,7 @@ impl Cluster {
 
     /// Whether the broker has closed a connection. Its last output can still be taken.
     pub fn is_closing(&self, conn: ConnId) -> bool {
-        self.engine.is_closing(conn)
+        self.engine.connections().is_closing(conn)
     }
 
     /// Tells the broker that a connection is gone. It may be repeated.
@@ -164,17 +154,17 @@ impl Cluster {
 
     /// Closes every connection, forgets all that was not committed, and loads the store again.
     pub fn crash(&mut self) {
-        self.engine.reload().expect("the engine reads its own records");
+        self.engine.crash().expect("the engine reads its own records");
     }
 
     /// Unloads a topic, which need not exist, and gives it to `broker`. With `assign`, the closes carry its URL.
     pub fn hand_over(&mut self, topic: &str, broker: usize, assign: bool) -> Result<(), Error> {
-        self.engine.hand_over(topic, broker, assign)
+        self.engine.admin().hand_over(topic, broker, assign)
     }
 
     /// The index of the broker that serves a plain topic or a partition.
     pub fn owner(&self, topic: &str) -> Result<usize, Error> {
-        Ok(self.engine.owner(admin::parse(topic)?.as_str()))
+        Ok(self.engine.brokers().owner(parse_topic(topic)?.as_str()))
     }
 
     /// Sets what one broker announces and understands.
@@ -184,24 +174,29 @@ impl Cluster {
 
     /// Makes the next `count` commits fail. After a failure, sends and new producers are refused for a second.
     pub fn fail_commits(&mut self, count: u32) {
-        self.engine.fail_commits(count);
+        self.engine.faults_mut().fail_commits(count);
     }
 
     /// Acts as if a connection's token had just expired.
     pub fn challenge(&mut self, conn: ConnId) {
-        self.engine.credentials_expired(conn);
+        self.engine.challenge(conn);
     }
 
     /// A topic's entries as their producers sent them: checksum, metadata and payload.
     pub fn entries(&mut self, topic: &str) -> Result<Vec<(MessageId, Bytes)>, Error> {
-        self.engine.entries(topic)
+        self.engine.inspector().entries(topic)
     }
 
     /// How many connections, handles and transactions are open.
     pub fn attached(&self) -> Attached {
-        let (producers, consumers, watchers) = self.engine.attached();
-        let (connections, transactions) = (self.engine.connections().len(), self.engine.open_transactions());
-        Attached { connections, producers, consumers, watchers, transactions }
+        let connections = self.engine.connections();
+        Attached {
+            connections: connections.stats().len(),
+            producers: connections.producer_count(),
+            consumers: connections.consumer_count(),
+            watchers: self.engine.watchers().len(),
+            transactions: self.engine.coordinator().open_count(),
+        }
     }
 
     /// The number by which statistics know a connection.
@@ -210,83 +205,104 @@ impl Cluster {
     }
 
     pub fn fail_next(&mut self, kind: CommandKind, code: ErrorCode) {
-        self.engine.fail_next(kind, code);
+        self.engine.faults_mut().fail_next(kind, code);
     }
 
     pub fn clear_failures(&mut self) {
-        self.engine.clear_failures();
-        self.engine.fail_commits(0);
+        self.engine.faults_mut().clear_commands();
+        self.engine.faults_mut().fail_commits(0);
     }
 
     pub fn create_topic(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.create_topic(topic, None)
+        self.engine.admin().create_topic(topic, None)
     }
 
     pub fn create_partitioned_topic(&mut self, topic: &str, partitions: u32) -> Result<(), Error> {
-        self.engine.create_topic(topic, Some(partitions))
+        self.engine.admin().create_topic(topic, Some(partitions))
     }
 
     pub fn grow_partitions(&mut self, topic: &str, partitions: u32) -> Result<(), Error> {
-        self.engine.grow_partitions(topic, partitions)
+        self.engine.admin().grow_partitions(topic, partitions)
     }
 
     pub fn create_subscription(&mut self, topic: &str, subscription: &str) -> Result<(), Error> {
-        self.engine.create_subscription(topic, subscription, Position { ledger: -1, entry: -1 })
+        self.engine.admin().create_subscription(topic, subscription, NOWHERE)
     }
 
     pub fn delete_topic(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.delete_topic(topic, true)
+        self.engine.admin().delete_topic(topic, Deletion::Forced)
     }
 
     pub fn unload(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.unload(topic)
+        self.engine.admin().unload(topic)
     }
 
     pub fn terminate(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.terminate(topic)
+        self.engine.admin().terminate(topic)
     }
 
     pub fn compact(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.compact(topic)
+        self.engine.admin().compact(topic)
     }
 
     pub fn truncate(&mut self, topic: &str) -> Result<(), Error> {
-        self.engine.truncate(topic)
+        self.engine.admin().truncate(topic)
     }
 
     pub fn block_producers(&mut self, topic: &str, code: Option<ErrorCode>) -> Result<(), Error> {
-        self.engine.block_producers(topic, code)
+        self.engine.admin().block_producers(topic, code)
     }
 
     pub fn stored(&mut self, topic: &str) -> Result<Vec<StoredMessage>, Error> {
-        self.engine.stored(topic)
+        self.engine.inspector().stored(topic)
     }
 
     pub fn acked(&mut self, topic: &str, subscription: &str) -> Result<Vec<StoredMessage>, Error> {
-        self.engine.stored_by_ack(topic, subscription, true)
+        self.engine.inspector().acked(topic, subscription)
     }
 
     pub fn unacked(&mut self, topic: &str, subscription: &str) -> Result<Vec<StoredMessage>, Error> {
-        self.engine.stored_by_ack(topic, subscription, false)
+        self.engine.inspector().unacked(topic, subscription)
     }
 
     pub fn backlog(&self, topic: &str, subscription: &str) -> Result<u64, Error> {
-        self.engine.backlog(topic, subscription)
+        self.engine.catalog().backlog(topic, subscription)
     }
 
     pub fn stats(&mut self, topic: &str) -> Result<TopicStats, Error> {
-        self.engine.stats(topic)
+        self.engine.inspector().stats(topic)
     }
 
     pub fn topics(&mut self) -> Vec<TopicStats> {
-        self.engine.all_stats()
+        self.engine.inspector().all_stats()
     }
 
     pub fn connections(&self) -> Vec<ConnectionStats> {
-        self.engine.connections()
+        self.engine.connections().stats()
     }
 
     pub fn totals(&self) -> Totals {
         self.engine.totals()
     }
+}
+
+/// What clients have left on the brokers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it all")]
+pub struct Attached {
+    pub connections: usize,
+    pub producers: usize,
+    pub consumers: usize,
+    pub watchers: usize,
+    pub transactions: usize,
+}
+
+/// Makes `authenticator` judge the tokens of a broker or a cluster.
+pub fn with_authenticator(builder: Builder, authenticator: Arc<dyn Authenticator>) -> Builder {
+    builder.authenticator(authenticator)
+}
+
+/// Whether a policy has a `security` block.
+pub fn has_security(policy: &Policy) -> bool {
+    policy.has_security()
 }

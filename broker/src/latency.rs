@@ -29,10 +29,13 @@ impl Latency {
     /// A bound that this share of them, from 0 to 1, was within.
     pub fn quantile(&self, share: f64) -> Option<Duration> {
         let mut left = ((self.count() as f64 * share).ceil() as u64).max(1);
-        self.buckets().find_map(|(bound, count)| {
-            left = left.saturating_sub(count);
-            (left == 0).then_some(bound)
-        })
+        for (bound, count) in self.buckets() {
+            if left <= count {
+                return Some(bound);
+            }
+            left -= count;
+        }
+        None
     }
 
     pub(crate) fn record(&mut self, took: Duration) {
@@ -50,9 +53,26 @@ impl Latency {
 
     #[cfg(feature = "functions")]
     pub(crate) fn absorb(&mut self, other: &Self) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(ours, theirs)| *ours += theirs);
+        for (ours, theirs) in self.counts.iter_mut().zip(other.counts) {
+            *ours += theirs;
+        }
         self.sum = self.sum.saturating_add(other.sum);
     }
 }
 
 const BOUNDS: usize = 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantile_is_the_bound_of_the_bucket_that_reaches_it() {
+        let mut latency = Latency::default();
+        assert_eq!(latency.quantile(0.5), None);
+        latency.record_many(Duration::from_micros(17), 3);
+        latency.record(Duration::from_secs(60));
+        assert_eq!(latency.quantile(0.75), Some(Duration::from_micros(32)));
+        assert_eq!(latency.quantile(0.76), Some(Duration::MAX));
+    }
+}

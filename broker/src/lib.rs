@@ -34,18 +34,30 @@
 
 #![forbid(unsafe_code)]
 
+// Imports run one way, from the first of these groups to the last.
+//
+// - The handles: `broker` and `builder`, which name each other, with `start` between them and the threads; and
+//   `internal`, which drives the engine by hand.
+// - The threads: `http` and `functions`, and below them `server`.
+// - `engine`, the broker as a state machine. Its own page has the map of its parts.
+// - What the engine is given: `settings`, `policy` and `tokens`; and what it gives back: `stats`, `stored`, `latency`.
+// - `names`, `error`, `store`, and the values `entry`, `ids` and `time`.
+
 mod broker;
 mod builder;
 #[cfg_attr(not(feature = "full"), allow(dead_code, reason = "parts of it serve optional features"))]
 mod engine;
+mod entry;
 mod error;
 #[cfg(feature = "functions")]
 mod functions;
 #[cfg(feature = "http")]
 mod http;
+mod ids;
 #[doc(hidden)]
 pub mod internal;
 mod latency;
+mod names;
 #[cfg_attr(not(feature = "full"), allow(dead_code, reason = "parts of it serve optional features"))]
 mod policy;
 mod server;
@@ -54,20 +66,21 @@ mod start;
 mod stats;
 mod store;
 mod stored;
+mod time;
 #[cfg(feature = "tokens")]
 mod tokens;
 
 pub use broker::Broker;
 pub use builder::Builder;
-pub use engine::CommandKind;
+pub use engine::request::CommandKind;
 pub use error::Error;
 pub use geminga_proto::{ErrorCode, MessageId};
 #[cfg(feature = "http")]
-pub use http::Metrics;
+pub use http::metrics::Metrics;
 pub use latency::Latency;
 pub use policy::Policy;
 #[cfg(feature = "policy")]
-pub use policy::PolicyError;
+pub use policy::file::PolicyError;
 pub use stats::{
     AccessMode, ConnectionStats, ConsumerStats, FunctionStats, ProducerStats, Rate, SubscriptionStats,
     SubscriptionType, TopicStats, Totals,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::policy::Policy;
 
+/// The [`Builder`](crate::Builder) method that sets each of these says what it means.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) deduplication: bool,
@@ -45,7 +46,8 @@ impl Settings {
         self.max_message_size.saturating_add(FRAME_PADDING).min(self.max_frame_size.unwrap_or(usize::MAX))
     }
 
-    /// The message size that clients are told, which must fit in a frame.
+    /// The message size that clients are told, which must fit in a frame. A frame too small for the usual padding is
+    /// shared evenly between the message and the rest.
     pub(crate) fn message_limit(&self) -> usize {
         let frame = self.frame_limit();
         self.max_message_size.min(frame.saturating_sub(FRAME_PADDING).max(frame / 2))

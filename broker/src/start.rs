@@ -1,110 +1,127 @@
-//! Starting a broker: everything that can be wrong is found before its thread runs.
+//! Starting a broker. Everything that can be wrong is found before its thread runs, so that it is the caller's error.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
 
 use crate::engine::Engine;
-use crate::server::listener::Listener;
-use crate::server::{Acceptor, Clock, Server};
-use crate::store::{MemoryStore, Store};
-use crate::{Broker, Builder};
+use crate::engine::brokers::Brokers;
+#[cfg(feature = "http")]
+use crate::http::{metrics::Metrics, service::Ports};
+use crate::server::clock::Clock;
+use crate::server::control::Control;
+use crate::server::event_loop::Server;
+use crate::server::link::Timeouts;
+use crate::server::listeners::{Listeners, Transport};
+use crate::server::tls::Acceptor;
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::store::memory::MemoryStore;
 
-impl Builder {
-    /// Starts the broker. It takes connections from the moment this returns.
-    pub fn start(self) -> io::Result<Broker> {
-        self.check()?;
+/// All that a builder gathers: the engine's settings, and what goes around the engine.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "some fields are read only by their features"))]
+pub(crate) struct Config {
+    pub(crate) settings: Settings,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) tls: Option<TlsConfig>,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) database: Option<PathBuf>,
+    pub(crate) max_database_size: Option<u64>,
+    pub(crate) function_workers: Option<usize>,
+    pub(crate) http_address: Option<SocketAddr>,
+    #[cfg(feature = "http")]
+    pub(crate) metrics: Option<Metrics>,
+}
+
+impl Config {
+    /// Starts the server's thread. The store is opened last, so a broker that fails for any other reason, such as a
+    /// port that is taken, leaves no file behind.
+    pub(crate) fn start(self) -> io::Result<Started> {
+        self.check().map_err(|problem| io::Error::new(io::ErrorKind::InvalidInput, problem))?;
         #[cfg(feature = "functions")]
-        let runners = crate::functions::Runners::load(&self.settings.policy, self.settings.message_limit())?;
-        let tls = self.acceptor()?;
-        let tls_address = self.optional.tls.as_ref().map(|(address, ..)| *address);
-        let listeners = [self.address.map(Listener::bind).transpose()?, tls_address.map(Listener::bind).transpose()?];
-        let [address, tls_address] = listeners.each_ref().map(|it| it.as_ref().map(|listener| listener.address));
+        let workers = crate::functions::Workers::load(&self.settings.policy, self.settings.message_limit())?;
+        let listeners = Listeners::bind(self.address, self.load_tls()?)?;
+        let address = listeners.address(Transport::Plain);
+        let tls_address = listeners.address(Transport::Tls);
         #[cfg(feature = "http")]
-        let ports = self.http_ports()?;
+        let http_ports = Ports::bind(self.http_address, self.metrics.clone())?;
 
-        let (store, clock) = (self.store()?, Clock::new());
-        let engine = Engine::open(self.settings, store, clock.now()).map_err(io::Error::other)?;
-        #[allow(unused_mut, reason = "only some features change it")]
-        let (mut server, control) = Server::new(engine, clock, listeners, tls, self.timeouts)?;
+        let store = self.open_store()?;
+        let clock = Clock::new();
+        let engine = Engine::open(self.settings, Brokers::alone(), store, clock.now()).map_err(io::Error::other)?;
+        #[cfg_attr(not(feature = "functions"), expect(unused_mut, reason = "only that feature changes it"))]
+        let mut server = Server::new(engine, clock, listeners, self.timeouts)?;
+        let control = Control::of(&server);
         #[cfg(feature = "functions")]
-        {
-            server.jobs = Some(runners.spawn(self.optional.function_workers.unwrap_or(4), &control)?);
-        }
-
-        let tls_url = tls_address.map(|address| url("pulsar+ssl", address));
-        #[allow(unused_mut, reason = "only some features change it")]
-        let mut broker = Broker {
-            url: address.map(|address| url("pulsar", address)).or_else(|| tls_url.clone()).unwrap_or_default(),
-            address,
-            tls_url,
-            http_url: None,
-            metrics_url: None,
-            #[cfg(feature = "http")]
-            http: None,
+        server.set_workers(workers.spawn(self.function_workers.unwrap_or(4), &control)?);
+        Ok(Started {
             control,
-            thread: Some(server.spawn()?),
-        };
-        #[cfg(feature = "http")]
-        if ports.iter().any(Option::is_some) {
-            [broker.http_url, broker.metrics_url] =
-                ports.each_ref().map(|it| it.as_ref().map(|port| url("http", port.address)));
-            broker.http = Some(crate::http::Http::spawn(ports.into_iter().flatten().collect(), &broker.control)?);
-        }
-        Ok(broker)
+            thread: server.spawn()?,
+            address,
+            tls_address,
+            #[cfg(feature = "http")]
+            http_ports,
+        })
     }
 
-    fn check(&self) -> io::Result<()> {
+    /// Fails with the reason if the settings cannot work together.
+    fn check(&self) -> Result<(), &'static str> {
         let settings = &self.settings;
-        let problem = if self.address.is_none() && self.optional.tls.is_none() {
-            "the broker has neither a plain nor a TLS address to listen on"
-        } else if settings.policy.is_strict() && settings.authenticator.is_none() {
-            "the policy is strict, so the broker needs a secret to check tokens with"
-        } else if cfg!(not(feature = "functions")) && !settings.policy.bindings.is_empty() {
-            "the policy has bindings, which need the feature `functions`"
-        } else if settings.max_message_size == 0 || settings.frame_limit() < 1024 {
-            "the limit on messages is at least 1 byte, and the limit on frames at least 1,024"
-        } else if settings.keep_alive.is_zero()
-            || settings.maintenance_interval.is_zero()
-            || settings.ack_timeout_interval.is_zero()
-        {
-            "the intervals of keep-alive, maintenance and the ack timeout's check are longer than zero"
-        } else {
-            return Ok(());
-        };
-        Err(io::Error::new(io::ErrorKind::InvalidInput, problem))
+        if self.address.is_none() && self.tls.is_none() {
+            return Err("the broker has neither a plain nor a TLS address to listen on");
+        }
+        if settings.policy.is_strict() && settings.authenticator.is_none() {
+            return Err("the policy is strict, so the broker needs a secret to check tokens with");
+        }
+        if cfg!(not(feature = "functions")) && !settings.policy.bindings().is_empty() {
+            return Err("the policy has bindings, which need the feature `functions`");
+        }
+        if settings.max_message_size == 0 || settings.frame_limit() < 1024 {
+            return Err("the limit on messages is at least 1 byte, and the limit on frames at least 1,024");
+        }
+        let intervals = [settings.keep_alive, settings.maintenance_interval, settings.ack_timeout_interval];
+        if intervals.iter().any(|interval| interval.is_zero()) {
+            return Err("the intervals of keep-alive, maintenance and the ack timeout's check are longer than zero");
+        }
+        Ok(())
     }
 
-    fn acceptor(&self) -> io::Result<Option<Acceptor>> {
+    fn load_tls(&self) -> io::Result<Option<(SocketAddr, Acceptor)>> {
         #[cfg(feature = "tls")]
-        if let Some((_, chain, key)) = &self.optional.tls {
-            return Acceptor::load(chain, key).map(Some);
+        if let Some(tls) = &self.tls {
+            return Ok(Some((tls.address, Acceptor::load(&tls.certificate, &tls.key)?)));
         }
         Ok(None)
     }
 
-    fn store(&self) -> io::Result<Box<dyn Store>> {
+    fn open_store(&self) -> io::Result<Box<dyn Store>> {
         #[cfg(feature = "sqlite")]
-        if let Some(path) = &self.optional.database {
-            let store = crate::store::SqliteStore::open(path, self.optional.max_database_size);
+        if let Some(path) = &self.database {
+            let store = crate::store::sqlite::SqliteStore::open(path, self.max_database_size);
             return Ok(Box::new(store.map_err(io::Error::other)?));
         }
-        Ok(Box::new(MemoryStore::new(self.optional.max_database_size)))
-    }
-
-    /// The admin port and the metrics port.
-    #[cfg(feature = "http")]
-    fn http_ports(&self) -> io::Result<[Option<crate::http::Port>; 2]> {
-        use crate::http::Port;
-        let admin = self.optional.http_address.map(|address| Port::bind(address, None));
-        let metrics = self.optional.metrics.clone().map(|metrics| Port::bind(metrics.address, Some(metrics)));
-        Ok([admin.transpose()?, metrics.transpose()?])
+        Ok(Box::new(MemoryStore::new(self.max_database_size)))
     }
 }
 
-/// A URL by which this machine reaches a listener.
-fn url(scheme: &str, mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    format!("{scheme}://{address}")
+/// Where to listen for TLS, and the PEM files of the certificate chain and its key.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code, reason = "only that feature reads it"))]
+pub(crate) struct TlsConfig {
+    pub(crate) address: SocketAddr,
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+/// A server whose thread runs, for a [`Broker`](crate::Broker) to take charge of.
+pub(crate) struct Started {
+    pub(crate) control: Control,
+    pub(crate) thread: JoinHandle<()>,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) tls_address: Option<SocketAddr>,
+    /// They listen, and are not served yet.
+    #[cfg(feature = "http")]
+    pub(crate) http_ports: Ports,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::Latency;
+use crate::latency::Latency;
 
 /// A topic at one moment. For a partitioned topic the figures are sums, and the lists are joined.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,6 +55,7 @@ impl TopicStats {
         self.consumers().map(|consumer| consumer.unacked).sum()
     }
 
+    /// Adds one partition to the sum of a partitioned topic.
     pub(crate) fn absorb(&mut self, partition: Self) {
         self.entries += partition.entries;
         self.messages += partition.messages;

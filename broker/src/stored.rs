@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use geminga_proto::MessageId;
 use geminga_proto::internal::batch::Member;
 
-use crate::engine::{Entry, Unpacked};
+use crate::entry::{Entry, Unpacked};
+use crate::time::to_system_time;
 
 /// One message of a topic, out of its batch and decompressed.
 ///
@@ -29,6 +30,7 @@ pub struct StoredMessage {
 }
 
 impl StoredMessage {
+    /// The messages in an entry whose id is `id`.
     pub(crate) fn split(entry: &Entry, id: MessageId) -> Vec<Self> {
         let (metadata, raw) = entry.open();
         let message = |id, Member { fields, sequence_id, .. }: Member<'_>, payload: &[u8]| Self {
@@ -46,16 +48,16 @@ impl StoredMessage {
             null: fields.null_value,
             chunk: entry.facts.chunk.is_some(),
         };
-        match entry.facts.chunk.is_none().then(|| Unpacked::new(metadata, raw)) {
-            Some(Ok(unpacked)) => {
-                let id = |index| if entry.facts.batch { id.with_batch(index, entry.facts.members) } else { id };
-                (0..)
-                    .zip(unpacked.messages())
-                    .map(|(index, (member, payload))| message(id(index), member, payload))
-                    .collect()
-            }
-            _ => vec![message(id, Member { fields: metadata.fields, ..Member::default() }, raw)],
+        if entry.facts.chunk.is_none()
+            && let Ok(unpacked) = Unpacked::new(metadata, raw)
+        {
+            let id = |index| if entry.facts.batch { id.with_batch(index, entry.facts.members) } else { id };
+            return (0..)
+                .zip(unpacked.messages())
+                .map(|(index, (member, payload))| message(id(index), member, payload))
+                .collect();
         }
+        vec![message(id, Member { fields: metadata.fields, ..Member::default() }, raw)]
     }
 
     /// Its id, with its partition and its place in a batch.
@@ -100,21 +102,21 @@ impl StoredMessage {
 
     /// The producer's clock when it was sent.
     pub fn publish_time(&self) -> SystemTime {
-        calendar(self.publish_time)
+        to_system_time(self.publish_time)
     }
 
     /// Its event time.
     pub fn event_time(&self) -> Option<SystemTime> {
         // Clients keep a signed count of milliseconds in this field.
         self.event_time.and_then(|millis| match millis.cast_signed() {
-            0.. => Some(calendar(millis)),
+            0.. => Some(to_system_time(millis)),
             before => SystemTime::UNIX_EPOCH.checked_sub(Duration::from_millis(before.unsigned_abs())),
         })
     }
 
     /// When it may be delivered.
     pub fn deliver_at(&self) -> Option<SystemTime> {
-        self.deliver_at.map(calendar)
+        self.deliver_at.map(to_system_time)
     }
 
     /// The version of the schema that it was written with.
@@ -131,9 +133,4 @@ impl StoredMessage {
     pub fn is_chunk(&self) -> bool {
         self.chunk
     }
-}
-
-/// A time that the platform cannot hold reads as the epoch.
-pub(crate) fn calendar(millis: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).unwrap_or(SystemTime::UNIX_EPOCH)
 }

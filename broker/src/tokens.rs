@@ -1,4 +1,6 @@
 //! JSON Web Tokens, signed with HS256.
+//!
+//! They are read here and not by `jsonwebtoken`, which panics in a program that turns on both of its back ends.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -20,9 +22,25 @@ pub fn sign_token(secret: impl AsRef<[u8]>, role: &str, expires: Option<SystemTi
     Secret(secret.as_ref().into()).sign(r#"{"alg":"HS256","typ":"JWT"}"#, &claims.to_string())
 }
 
-pub(crate) struct Secret(pub(crate) Vec<u8>);
+/// The key that signs and checks tokens. Its `Debug` does not show it.
+pub(crate) struct Secret(Vec<u8>);
 
 impl Secret {
+    pub(crate) fn new(key: Vec<u8>) -> Self {
+        Self(key)
+    }
+
+    /// The claims of a token that this key has signed. They are not parsed until the signature is known to be right.
+    fn verify(&self, token: &str) -> Result<Value, &'static str> {
+        let (signed, signature) = token.rsplit_once('.').ok_or(MALFORMED)?;
+        let (header, claims) = signed.split_once('.').ok_or(MALFORMED)?;
+        if decode_object(header)?["alg"] != "HS256" {
+            return Err("the token is not signed with HS256");
+        }
+        self.mac(signed).verify_slice(&decode(signature)?).map_err(|_| "the token's signature is wrong")?;
+        decode_object(claims)
+    }
+
     fn sign(&self, header: &str, claims: &str) -> String {
         let signed = format!("{}.{}", BASE64.encode(header), BASE64.encode(claims));
         format!("{signed}.{}", BASE64.encode(self.mac(&signed).finalize().into_bytes()))
@@ -35,44 +53,15 @@ impl Secret {
 
 impl Authenticator for Secret {
     fn authenticate(&self, token: &[u8], now: u64) -> Result<Identity, String> {
-        const MALFORMED: &str = "the token is not a JSON Web Token";
-        let token = str::from_utf8(token).map_err(|_| MALFORMED)?;
-        let bare = token.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let (signed, signature) = bare.map_or(token, |(_, token)| token.trim()).rsplit_once('.').ok_or(MALFORMED)?;
-        let (header, claims) = signed.split_once('.').ok_or(MALFORMED)?;
-        let bytes = |part: &str| BASE64.decode(part.trim_end_matches('=')).map_err(|_| MALFORMED);
-        let object = |part| serde_json::from_slice(&bytes(part)?).ok().filter(Value::is_object).ok_or(MALFORMED);
-        if object(header)?["alg"] != "HS256" {
-            return Err("the token is not signed with HS256".into());
-        }
-        self.mac(signed).verify_slice(&bytes(signature)?).map_err(|_| "the token's signature is wrong")?;
-
-        let claims = object(claims)?;
-        let time = |claim: &str| match &claims[claim] {
-            Value::Null => Ok(None),
-            value => {
-                value.as_f64().map(|seconds| Some((seconds * 1000.0) as u64)).ok_or(format!("`{claim}` is not a time"))
-            }
-        };
-        let expires_at = time("exp")?;
+        let claims = self.verify(without_scheme(str::from_utf8(token).map_err(|_| MALFORMED)?))?;
+        let expires_at = time_claim(&claims, "exp")?;
         if expires_at.is_some_and(|at| at <= now) {
             return Err("the token has expired".into());
         }
-        if time("nbf")?.is_some_and(|at| at > now) {
+        if time_claim(&claims, "nbf")?.is_some_and(|at| at > now) {
             return Err("the token is not valid yet".into());
         }
-        let names = |claim: &str| match &claims[claim] {
-            Value::Array(items) => items.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
-            value => Vec::from_iter(value.as_str().map(str::to_owned)),
-        };
-        // Beside a role, `sub` names a user, who must not gain the rights of a role with the same name.
-        let mut roles = [names("role"), names("roles")].concat();
-        if claims["role"].is_null() && claims["roles"].is_null() {
-            roles = names("sub");
-        }
-        roles.sort();
-        roles.dedup();
-        Ok(Identity { roles, expires_at })
+        Ok(Identity { roles: roles_of(&claims), expires_at })
     }
 }
 
@@ -81,6 +70,48 @@ impl fmt::Debug for Secret {
         f.write_str("Secret(..)")
     }
 }
+
+/// A token without the `Bearer ` that HTTP, and some clients, put before it.
+fn without_scheme(token: &str) -> &str {
+    match token.split_once(' ') {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("bearer") => rest.trim(),
+        _ => token,
+    }
+}
+
+fn decode(part: &str) -> Result<Vec<u8>, &'static str> {
+    BASE64.decode(part.trim_end_matches('=')).map_err(|_| MALFORMED)
+}
+
+fn decode_object(part: &str) -> Result<Value, &'static str> {
+    serde_json::from_slice(&decode(part)?).ok().filter(Value::is_object).ok_or(MALFORMED)
+}
+
+/// A claim in seconds since the Unix epoch, as milliseconds.
+fn time_claim(claims: &Value, name: &str) -> Result<Option<u64>, String> {
+    if claims[name].is_null() {
+        return Ok(None);
+    }
+    let seconds = claims[name].as_f64().ok_or_else(|| format!("`{name}` is not a time"))?;
+    Ok(Some((seconds * 1000.0) as u64))
+}
+
+/// The roles in order. minipulsar's tokens have them in `role` or `roles`, and Apache Pulsar's have one in `sub`.
+fn roles_of(claims: &Value) -> Vec<String> {
+    // Beside a role, `sub` names a user, who must not gain the rights of a role with the same name.
+    let has_roles = !claims["role"].is_null() || !claims["roles"].is_null();
+    let names: &[&str] = if has_roles { &["role", "roles"] } else { &["sub"] };
+    let mut roles = Vec::new();
+    for &name in names {
+        let values = claims[name].as_array().map_or(std::slice::from_ref(&claims[name]), Vec::as_slice);
+        roles.extend(values.iter().filter_map(Value::as_str).map(str::to_owned));
+    }
+    roles.sort();
+    roles.dedup();
+    roles
+}
+
+const MALFORMED: &str = "the token is not a JSON Web Token";
 
 #[cfg(test)]
 mod tests {

@@ -1,169 +1,220 @@
 //! The whole broker as a state machine: bytes and time in, bytes out.
 //!
 //! It has no socket, clock, thread or lock, and iterates only over ordered collections, so a run can be replayed. A
-//! driver calls [`Engine::set_time`], hands in what connections sent, calls [`Engine::settle`], and writes out what
-//! [`Engine::poll_touched`] names. Commands change the state at once and note what must be stored; `settle` stores
-//! all of it in one commit, and only then releases the replies that promise it.
+//! driver, which is the [server](crate::server) or a [simulation](crate::internal), takes turns with it:
+//!
+//! 1. [`Engine::set_time`].
+//! 2. [`Engine::handle_input`], for what each connection has sent. Commands change the state at once, and note in the
+//!    journal what must be stored.
+//! 3. [`Engine::commit_what_is_due`] stores all of that in one commit, and only then gives the replies that promise it.
+//! 4. [`Engine::dispatch`] delivers.
+//! 5. It writes the output of each connection that [`Engine::poll_touched`] names, and sleeps until more input comes
+//!    or until [`Engine::poll_timeout`].
+//!
+//! # The map
+//!
+//! Imports run one way, from [`Engine`] down to the values:
+//!
+//! - [`Engine`] holds the parts, and routes each command, timer and call to a handler. It decides nothing.
+//! - [`handlers`] carry out one kind of operation each, across the parts that they name. They keep no state.
+//! - *Parts* own the state and its rules. They are given the time and values, and return verdicts.
+//! - *Values* are what the parts say to each other: [`handles`], [`request`], [`refusal`], [`rights`], [`ack_set`],
+//!   and the stored forms in [`records`] and [`policies`].
+//!
+//! | Part | Owns | After a restart |
+//! |---|---|---|
+//! | [`Catalog`] | Namespaces, and each [`topic`] with its log, producers and [`subscription`]s | Loaded |
+//! | [`SchemaRegistry`] | The versions of each topic's schema | Loaded |
+//! | [`Coordinator`] | Open transactions | Loaded |
+//! | [`Journal`] | What waits for the next commit, and the counters of ids | Only the counters |
+//! | [`Connections`] | Each client's input, output, credentials and handles | Closed |
+//! | [`Schedule`] | Timers, and the subscriptions that wait for dispatch | Set again |
+//! | [`Watchers`] | Clients that follow a namespace's topics | Gone |
+//! | [`LivenessChecks`] | Opens that wait for a sign of life from the client in their way | Gone |
+//! | [`Feeds`] | Input on its way to functions | Read again |
+//! | [`Brokers`] | Which broker of a simulated cluster owns a topic | Kept |
+//! | [`Faults`] | The failures that a test has asked for | Kept |
+//!
+//! # The path of a SEND
+//!
+//! 1. [`Connections`] cuts a frame from the input, and `Engine::handle_request` routes it to [`handlers::publishing`].
+//! 2. That finds the producer on its connection, checks the entry, and asks the topic's
+//!    [de-duplication](topic::deduplication). It leaves the entry and a receipt without a position in the [`Journal`].
+//! 3. At the end of the turn [`handlers::commit`] has the topic's [log](topic::log) give the entry its offset, and
+//!    hands it to the store with all the others.
+//! 4. Once the store has them, it writes the receipts, and wakes the topic's subscriptions in the [`Schedule`].
+//!
+//! # The path of a dispatch
+//!
+//! 1. A commit, a FLOW, an ack, a timer or a drained connection wakes a subscription.
+//! 2. [`Engine::dispatch`] passes each that is awake to [`handlers::dispatch`], which runs one
+//!    [round](handlers::round).
+//! 3. The round reads the next entry from the log. The subscription's [consumer group](subscription::consumer_group)
+//!    chooses a consumer with permits, and the subscription books the delivery.
+//! 4. The round writes a MESSAGE to that consumer's [outbox](connections::outbox), which marks its connection as
+//!    touched.
+//!
+//! # Where a change goes
+//!
+//! - A command: its kind and its form of reply in [`request`], an arm in `Engine::handle_request`, and a method on the
+//!   handler that has the parts it needs.
+//! - A policy: see [`policies`].
+//! - An admin call: a method of [`handlers::admin`] if it changes something, and of [`handlers::inspect`] if not.
+//! - More stored state: a field in [`records`], or a [`Key`](crate::store::Key) that [`recovery`] gives to its part.
 
 mod ack_set;
-mod acks;
-pub(crate) mod admin;
-mod avro;
-mod commands;
-mod commit;
-mod compaction;
-mod connection;
-mod consumers;
-mod contests;
-mod cursor;
-mod discovery;
-mod dispatch;
-mod entry;
-pub(crate) mod functions;
-mod handshake;
-pub(crate) mod inspect;
-mod key_ring;
-mod log;
-mod maintenance;
+pub(crate) mod brokers;
+pub(crate) mod catalog;
+pub(crate) mod connections;
+mod coordinator;
+mod faults;
+pub(crate) mod feeds;
+pub(crate) mod handlers;
+pub(crate) mod handles;
+mod journal;
+mod liveness_checks;
 mod meter;
-pub(crate) mod namespaces;
-mod nodes;
-mod outbox;
-mod positions;
-mod producers;
-mod records;
+pub(crate) mod policies;
+pub(crate) mod records;
+mod recovery;
+mod refusal;
+pub(crate) mod request;
+pub(crate) mod rights;
+mod schedule;
 pub(crate) mod schemas;
 mod subscription;
-mod timers;
-mod topic;
-mod transactions;
+pub(crate) mod topic;
+mod topic_pattern;
+mod watchers;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use geminga_proto::internal::command::Command;
+use geminga_proto::internal::pb;
+use geminga_proto::{ErrorCode, Frame};
 
-pub use commands::CommandKind;
-pub use connection::ConnId;
-pub(crate) use connection::Peer;
-#[cfg(feature = "functions")]
-pub(crate) use entry::UNPACK_LIMIT;
-pub(crate) use entry::{Entry, Unpacked};
-use geminga_proto::{ErrorCode, TopicName};
-pub use nodes::Features;
-pub(crate) use timers::{Now, millis};
-#[cfg(feature = "http")]
-pub(crate) use transactions::is_coordinator_topic;
-
-use self::timers::{Alarm, Tick, Timers};
+use self::brokers::{Brokers, Features};
+use self::catalog::Catalog;
+use self::connections::Connections;
+use self::connections::connection::Peer;
+use self::coordinator::Coordinator;
+use self::faults::Faults;
+use self::feeds::{Feeds, Job};
+use self::handlers::acks::Acks;
+use self::handlers::admin::Admin;
+use self::handlers::commit::Committer;
+use self::handlers::consumers::Consumers;
+use self::handlers::creation::Creation;
+use self::handlers::discovery::Discovery;
+use self::handlers::dispatch::Dispatcher;
+use self::handlers::functions::Functions;
+use self::handlers::inspect::Inspector;
+use self::handlers::maintenance::Maintenance;
+use self::handlers::opening::Opening;
+use self::handlers::positions::Positions;
+use self::handlers::producers::Producers;
+use self::handlers::publishing::{Publishing, Sent};
+use self::handlers::schemas::SchemaRequests;
+use self::handlers::sessions::Sessions;
+use self::handlers::transactions::Transactions;
+use self::handles::{ConnId, Handle};
+use self::journal::Journal;
+use self::liveness_checks::{LivenessChecks, Open, OpenCommand};
+use self::recovery::Recovered;
+use self::refusal::{Rejection, Violation};
+use self::request::{CommandKind, NO_REQUEST, Request};
+use self::schedule::{Alarm, Schedule, Tick};
+use self::schemas::SchemaRegistry;
+use self::watchers::Watchers;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::ids::TxnOutcome;
 use crate::settings::Settings;
 use crate::stats::Totals;
-use crate::store::{LogId, Store, StoreError, TxnId};
+use crate::store::{Store, StoreError};
+use crate::time::Now;
 
+/// The broker's parts, and the routes to them. The [module's page](self) has the map.
 pub(crate) struct Engine {
     settings: Settings,
-    store: Box<dyn Store>,
     now: Now,
-    timers: Timers,
-    journal: commit::Journal,
-    counters: records::Counters,
+    store: Box<dyn Store>,
+    journal: Journal,
+    catalog: Catalog,
+    schemas: SchemaRegistry,
+    coordinator: Coordinator,
+    connections: Connections,
+    schedule: Schedule,
+    watchers: Watchers,
+    liveness_checks: LivenessChecks,
+    feeds: Feeds,
+    brokers: Brokers,
+    faults: Faults,
     totals: Totals,
-
-    tenants: BTreeMap<String, namespaces::Tenant>,
-    namespaces: BTreeMap<String, namespaces::Policies>,
-    partitioned: BTreeMap<String, records::Partitioned>,
-    names: BTreeMap<String, LogId>,
-    topics: BTreeMap<LogId, topic::Topic>,
-    schemas: BTreeMap<String, BTreeMap<u64, records::SchemaVersion>>,
-    transactions: BTreeMap<TxnId, transactions::Transaction>,
-
-    cluster: nodes::Cluster,
-    conns: connection::Connections,
-    watchers: BTreeMap<connection::Handle, discovery::Watcher>,
-    /// Topics that have come or gone since watchers were last told.
-    unannounced: BTreeMap<TopicName, bool>,
-    contests: Vec<contests::Contest>,
-    /// Subscriptions that may have something to deliver.
-    runnable: BTreeSet<(LogId, Arc<str>)>,
-    flows: functions::Flows,
-    injected: BTreeMap<CommandKind, VecDeque<ErrorCode>>,
-    /// How many more commits a test wants to fail.
-    failing_commits: u32,
-    /// The driver moves no bytes for now, so silence is not a client's fault.
-    pub(crate) frozen: bool,
 }
 
 impl Engine {
     /// Starts from what `store` holds.
-    pub(crate) fn open(settings: Settings, store: Box<dyn Store>, now: Now) -> Result<Self, StoreError> {
+    pub(crate) fn open(
+        settings: Settings,
+        brokers: Brokers,
+        mut store: Box<dyn Store>,
+        now: Now,
+    ) -> Result<Self, StoreError> {
+        let Recovered { journal, catalog, schemas, coordinator } =
+            Recovered::load(&mut *store, &settings.policy, now.calendar)?;
         let mut engine = Self {
+            connections: Connections::new(settings.frame_limit()),
             settings,
-            store,
             now,
-            timers: Timers::default(),
-            journal: commit::Journal::default(),
-            counters: records::Counters::default(),
+            store,
+            journal,
+            catalog,
+            schemas,
+            coordinator,
+            schedule: Schedule::default(),
+            watchers: Watchers::default(),
+            liveness_checks: LivenessChecks::default(),
+            feeds: Feeds::default(),
+            brokers,
+            faults: Faults::default(),
             totals: Totals::default(),
-            tenants: BTreeMap::new(),
-            namespaces: BTreeMap::new(),
-            partitioned: BTreeMap::new(),
-            names: BTreeMap::new(),
-            topics: BTreeMap::new(),
-            schemas: BTreeMap::new(),
-            transactions: BTreeMap::new(),
-            cluster: nodes::Cluster::default(),
-            conns: connection::Connections::default(),
-            watchers: BTreeMap::new(),
-            unannounced: BTreeMap::new(),
-            contests: Vec::new(),
-            runnable: BTreeSet::new(),
-            flows: functions::Flows::default(),
-            injected: BTreeMap::new(),
-            failing_commits: 0,
-            frozen: false,
         };
-        engine.load()?;
+        engine.start();
         Ok(engine)
     }
 
+    /// Stores what is pending and starts again from the store, having lost what an unload loses.
+    pub(crate) fn restart(&mut self) -> Result<(), Error> {
+        self.admin().unload_all()?;
+        Ok(self.crash()?)
+    }
+
     /// Forgets all that is not in the store, as a crash would, and starts again from it.
-    pub(crate) fn reload(&mut self) -> Result<(), StoreError> {
+    pub(crate) fn crash(&mut self) -> Result<(), StoreError> {
         self.cut_connections(None);
-        self.timers = Timers::default();
-        self.journal = commit::Journal::default();
-        self.counters = records::Counters::default();
-        self.tenants.clear();
-        self.namespaces.clear();
-        self.partitioned.clear();
-        self.names.clear();
-        self.schemas.clear();
-        self.transactions.clear();
-        self.runnable.clear();
-        self.flows.clear();
-        let before = std::mem::take(&mut self.topics);
-        self.load()?;
-        // A quota that a test has put on a topic stands for a policy, which a restart keeps.
-        for (id, topic) in &mut self.topics {
-            topic.blocked = before.get(id).and_then(|topic| topic.blocked);
-        }
+        let mut recovered = Recovered::load(&mut *self.store, &self.settings.policy, self.now.calendar)?;
+        recovered.catalog.keep_blocks_of(&self.catalog);
+        self.journal = recovered.journal;
+        self.catalog = recovered.catalog;
+        self.schemas = recovered.schemas;
+        self.coordinator = recovered.coordinator;
+        self.schedule = Schedule::default();
+        self.feeds.forget_all();
+        self.start();
         Ok(())
     }
 
-    fn load(&mut self) -> Result<(), StoreError> {
-        self.load_records()?;
-        self.add_standard_namespaces();
-        for id in self.topics.keys().copied().collect::<Vec<_>>() {
-            self.bind_functions(id);
+    /// Sets the timers and wakes the functions that the loaded state calls for.
+    fn start(&mut self) {
+        for (id, deadline) in self.coordinator.deadlines() {
+            self.schedule.set_alarm(deadline, Alarm::TransactionTimeout(id));
         }
-        self.timers.set_tick(timers::after(self.now.steady, self.settings.maintenance_interval), Tick::Maintenance);
-        self.timers.set_tick(self.now.steady + 1000, Tick::Tidy);
-        if self.settings.ack_timeout.is_some() {
-            self.timers.set_tick(self.now.steady, Tick::AckTimeouts);
+        for id in self.catalog.ids() {
+            self.creation().bind_functions(id);
         }
-        Ok(())
+        self.maintenance().start();
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.settings
-    }
+    // Time
 
     pub(crate) fn now(&self) -> Now {
         self.now
@@ -173,70 +224,578 @@ impl Engine {
         self.now = now;
     }
 
-    /// Fires due timers, commits what is waiting, and delivers what can be delivered.
-    pub(crate) fn settle(&mut self) {
-        self.store_what_is_due();
-        self.dispatch();
-    }
-
-    /// The first half of [`Self::settle`]. A driver may write the receipts before it asks for the deliveries.
-    pub(crate) fn store_what_is_due(&mut self) {
-        self.fire_timers();
-        self.commit_if_due();
-    }
-
-    /// The steady time at which [`Self::settle`] has work to do.
+    /// The steady time at which [`Self::commit_what_is_due`] or [`Self::dispatch`] has work to do.
     pub(crate) fn poll_timeout(&self) -> Option<u64> {
-        if !self.runnable.is_empty() || !self.unannounced.is_empty() {
+        if self.watchers.has_news() {
             return Some(self.now.steady);
         }
-        self.timers.next(self.now).into_iter().chain(self.journal.due(self.now.steady)).min()
+        [self.schedule.next_deadline(self.now), self.journal.next_deadline(self.now.steady)].into_iter().flatten().min()
     }
 
-    fn fire_timers(&mut self) {
-        while let Some(tick) = self.timers.due_tick(self.now) {
-            match tick {
-                Tick::KeepAlive(conn) => self.keep_alive(conn),
-                Tick::Contest(holder) => self.contest_timed_out(holder),
-                Tick::Maintenance => {
-                    self.timers.set_tick(timers::after(self.now.steady, self.settings.maintenance_interval), tick);
-                    self.maintain();
-                }
-                Tick::AckTimeouts => {
-                    self.timers.set_tick(timers::after(self.now.steady, self.settings.ack_timeout_interval), tick);
-                    self.redeliver_overdue();
-                }
-                Tick::Tidy => {
-                    if self.store.tidy() {
-                        self.timers.set_tick(self.now.steady + 10, tick);
-                    }
-                }
-                Tick::Dispatch(topic, subscription) => _ = self.runnable.insert((topic, subscription)),
-            }
+    /// Fires the timers that are due, and commits what waits. The driver may write the receipts before it dispatches.
+    pub(crate) fn commit_what_is_due(&mut self) {
+        while let Some(tick) = self.schedule.pop_tick(self.now) {
+            self.handle_tick(tick);
         }
-        while let Some(alarm) = self.timers.due_alarm(self.now) {
+        while let Some(alarm) = self.schedule.pop_alarm(self.now) {
             match alarm {
-                Alarm::Delayed(topic, subscription) => _ = self.runnable.insert((topic, subscription)),
-                Alarm::Transaction(id) => self.finish_transaction(id, false),
-                Alarm::Credentials(conn) => self.credentials_expired(conn),
+                Alarm::DelayedDelivery(subscription) => self.schedule.wake(subscription),
+                Alarm::TransactionTimeout(id) => self.transactions().end(id, TxnOutcome::Abort),
+                Alarm::Credentials(conn) => self.challenge(conn),
+            }
+        }
+        self.committer().commit_if_due();
+    }
+
+    fn handle_tick(&mut self, tick: Tick) {
+        match tick {
+            Tick::KeepAlive(conn) => {
+                if let Err(violation) = self.sessions().keep_alive(conn) {
+                    self.close_for(conn, &violation);
+                }
+            }
+            Tick::LivenessCheck(holder) if !self.liveness_checks.is_overdue(holder, self.now.steady) => {}
+            // The holder could not have been heard, so it gets the benefit of the doubt.
+            Tick::LivenessCheck(holder) if self.faults.is_stalled() => self.finish_liveness_checks(holder),
+            Tick::LivenessCheck(holder) => {
+                self.close_for_violation(holder, "another client wants its place, and it did not answer a ping");
+            }
+            Tick::Maintenance => {
+                self.maintenance().schedule_next_run();
+                self.maintain();
+            }
+            Tick::AckTimeouts => {
+                self.maintenance().schedule_next_ack_timeouts();
+                self.maintenance().redeliver_overdue();
+            }
+            Tick::Tidy => self.maintenance().tidy(),
+            Tick::RetryDispatch(subscription) => self.schedule.wake(subscription),
+        }
+    }
+
+    /// Delivers what can be delivered: to watchers, to consumers, and as jobs to functions.
+    pub(crate) fn dispatch(&mut self) {
+        self.discovery().update_watchers();
+        for id in self.schedule.take_runnable() {
+            let outcome = if id.feeds_function() { self.functions().feed(&id) } else { self.dispatcher().serve(&id) };
+            if let Err(error) = outcome {
+                self.dispatcher().retry_later(id, &error);
+            }
+        }
+        self.journal.schedule_lazy_commit(self.now.steady);
+    }
+
+    /// Stores what waits, whether or not that is due.
+    pub(crate) fn commit(&mut self) {
+        self.committer().commit();
+    }
+
+    /// Does at once all that goes by the calendar, after a test has moved that ahead.
+    pub(crate) fn catch_up(&mut self) {
+        self.commit_what_is_due();
+        self.dispatch();
+        self.maintain();
+        self.maintenance().redeliver_overdue();
+    }
+
+    fn maintain(&mut self) {
+        // Maintenance may close producers, whose receipts have to go out first.
+        self.commit();
+        self.maintenance().run();
+    }
+
+    // Connections
+
+    pub(crate) fn accept(&mut self, peer: Peer) -> ConnId {
+        self.sessions().accept(peer)
+    }
+
+    /// Takes bytes from a connection, and acts on every frame that they complete.
+    pub(crate) fn handle_input(&mut self, conn: ConnId, bytes: &[u8]) {
+        if let Some(connection) = self.connections.get_mut(conn) {
+            connection.receive(bytes);
+            self.handle_frames(conn);
+        }
+    }
+
+    /// [`Self::handle_input`] without the copy: `read` fills the start of a buffer, and says how much of it.
+    pub(crate) fn read_input<E>(
+        &mut self,
+        conn: ConnId,
+        read: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let Some(connection) = self.connections.get_mut(conn) else { return Ok(0) };
+        let count = connection.receive_from(read)?;
+        self.handle_frames(conn);
+        Ok(count)
+    }
+
+    /// A connection that has new output, or is closing.
+    pub(crate) fn poll_touched(&mut self) -> Option<ConnId> {
+        self.connections.poll_touched()
+    }
+
+    /// The driver has written the first `count` bytes of a connection's output.
+    pub(crate) fn handle_written(&mut self, conn: ConnId, count: usize) {
+        let was_reading = self.connections.wants_input(conn);
+        self.schedule.wake_all(self.connections.on_written(conn, count).into_iter());
+        if !was_reading {
+            // Frames may have been left in the buffer while the client had too much unread.
+            self.handle_frames(conn);
+        }
+    }
+
+    /// The socket is gone.
+    pub(crate) fn handle_closed(&mut self, conn: ConnId) {
+        self.close(conn);
+        self.connections.remove(conn);
+    }
+
+    /// Closes the connections of one broker, or of all, and drops whatever they had not been sent.
+    pub(crate) fn cut_connections(&mut self, broker: Option<usize>) {
+        let conns = self.connections.ids(broker);
+        self.sessions().stop_waiting(&conns);
+        for &conn in &conns {
+            self.close(conn);
+        }
+        for &conn in &conns {
+            self.connections.discard_output(conn);
+        }
+    }
+
+    /// Closes a connection because of what its client has done, or has failed to do.
+    pub(crate) fn close_for_violation(&mut self, conn: ConnId, reason: &str) {
+        self.close_for(conn, &Violation::new(reason));
+    }
+
+    fn close_for(&mut self, conn: ConnId, violation: &Violation) {
+        self.connections.report(conn, violation);
+        self.close(conn);
+    }
+
+    fn close(&mut self, conn: ConnId) {
+        self.sessions().close(conn);
+        self.finish_liveness_checks(conn);
+    }
+
+    /// A connection's token has expired, or a test wants it to seem so.
+    pub(crate) fn challenge(&mut self, conn: ConnId) {
+        if let Err(violation) = self.sessions().challenge(conn) {
+            self.close_for(conn, &violation);
+        }
+    }
+
+    // Commands
+
+    fn handle_frames(&mut self, conn: ConnId) {
+        loop {
+            let outcome = match self.connections.next_frame(conn) {
+                Ok(Some(frame)) => self.handle_frame(conn, &frame),
+                Ok(None) => return,
+                Err(violation) => Err(violation),
+            };
+            if let Err(violation) = outcome {
+                self.close_for(conn, &violation);
+            }
+            if !self.liveness_checks.is_empty() {
+                self.finish_liveness_checks(conn);
             }
         }
     }
-}
 
-/// A request that is turned down, in Pulsar's terms.
-#[derive(Clone, Debug)]
-pub(crate) struct Refusal {
-    pub(crate) code: ErrorCode,
-    pub(crate) message: String,
-}
+    fn handle_frame(&mut self, conn: ConnId, frame: &Frame) -> Result<(), Violation> {
+        let command = self.sessions().read_command(conn, frame)?;
+        let Some(request) = Request::of(conn, &command) else { return self.handle_notice(conn, command) };
+        if let Err(rejection) = self.handle_request(request, command, frame) {
+            self.reject(request, rejection);
+        }
+        Ok(())
+    }
 
-fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal { code, message: message.into() })
-}
+    /// Routes a command that is answered, or that can at least be refused.
+    fn handle_request(&mut self, request: Request, command: Command, frame: &Frame) -> Result<(), Rejection> {
+        // These two look for their faults themselves, once they know that their producer or consumer is open.
+        if !matches!(request.kind, CommandKind::Send | CommandKind::Ack) {
+            self.faults.check_command(request.kind)?;
+        }
+        match command {
+            Command::Send(send) => match self.publishing().send(request, &send, frame)? {
+                Sent::Done => {}
+                Sent::NonPersistent { topic, entry } => self.dispatcher().broadcast(topic, entry),
+                Sent::NoRoom(error) => self.committer().refuse_for_lack_of_room(request, error),
+            },
+            Command::Ack(ack) => self.acks().ack(request, &ack)?,
+            Command::Connect(connect) => self.sessions().connect(request.conn, connect)?,
 
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        Self { code: ErrorCode::PersistenceError, message: error.0 }
+            Command::PartitionedMetadata(ask) => self.discovery().partitioned_metadata(request, &ask)?,
+            Command::Lookup(lookup) => self.discovery().lookup(request, &lookup)?,
+            Command::GetTopicsOfNamespace(list) => self.discovery().list(request, &list)?,
+            Command::WatchTopicList(watch) => self.discovery().watch(request, &watch)?,
+            Command::WatchTopicListClose(close) => self.discovery().unwatch(request, close.watcher_id),
+
+            Command::Producer(open) => {
+                self.opening().open(Open { request, command: OpenCommand::Producer(open.into()) })?
+            }
+            Command::Subscribe(open) => {
+                self.opening().open(Open { request, command: OpenCommand::Subscribe(open.into()) })?
+            }
+            Command::CloseProducer(close) => {
+                let handle = request.handle(close.producer_id);
+                self.opening().withdraw(CommandKind::Producer, handle);
+                self.producers().close(request, handle);
+            }
+            Command::CloseConsumer(close) => {
+                let handle = request.handle(close.consumer_id);
+                self.opening().withdraw(CommandKind::Subscribe, handle);
+                self.consumers().close(request, handle);
+            }
+            Command::Unsubscribe(unsubscribe) => self.consumers().unsubscribe(request, &unsubscribe)?,
+            Command::Seek(seek) => self.positions().seek(request, &seek)?,
+            Command::GetLastMessageId(ask) => self.positions().last_message_id(request, &ask)?,
+            Command::ConsumerStats(ask) => {
+                let response = self.inspector().consumer_stats(request.handle(ask.consumer_id), ask.request_id)?;
+                self.connections.send(request.conn, response);
+            }
+
+            Command::GetSchema(ask) => self.schema_requests().get(request, &ask)?,
+            Command::GetOrCreateSchema(ask) => self.schema_requests().get_or_create(request, &ask)?,
+
+            Command::TcClientConnectRequest(_)
+            | Command::NewTxn(_)
+            | Command::AddPartitionToTxn(_)
+            | Command::AddSubscriptionToTxn(_)
+            | Command::EndTxn(_) => self.transactions().handle(request, &command)?,
+
+            other => unreachable!("{} makes no request", other.name()),
+        }
+        Ok(())
+    }
+
+    /// Routes a command that makes no [`Request`].
+    fn handle_notice(&mut self, conn: ConnId, command: Command) -> Result<(), Violation> {
+        match command {
+            Command::Ping => self.connections.send(conn, Command::Pong),
+            Command::Pong => {}
+            Command::Flow(flow) => {
+                self.consumers().flow(Handle { conn, id: flow.consumer_id }, flow.message_permits)?
+            }
+            Command::RedeliverUnacknowledgedMessages(redeliver) => {
+                self.acks().redeliver(Handle { conn, id: redeliver.consumer_id }, &redeliver);
+            }
+            Command::AuthResponse(response) => {
+                // A bad token is refused as it would be in the handshake.
+                if let Err(rejection) = self.sessions().refresh_credentials(conn, response) {
+                    self.reject(Request::new(conn, CommandKind::Connect, NO_REQUEST), rejection);
+                }
+            }
+            Command::EndTxnOnPartition(pb::CommandEndTxnOnPartition { request_id, .. })
+            | Command::EndTxnOnSubscription(pb::CommandEndTxnOnSubscription { request_id, .. }) => {
+                let message = format!("{} passes between brokers, and this one works alone", command.name());
+                let error = ErrorCode::NotAllowedError.to_wire();
+                self.connections.send(conn, pb::CommandError { request_id, error, message });
+            }
+            Command::Unknown(kind) => return Err(Violation(format!("command type {kind} is unknown"))),
+            other => return Err(Violation(format!("a client does not send {}", other.name()))),
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, request: Request, rejection: Rejection) {
+        match rejection {
+            Rejection::Violation(violation) => self.close_for(request.conn, &violation),
+            Rejection::Refusal(refusal) => {
+                self.connections.send_refusal(request, refusal);
+                if request.kind == CommandKind::Connect {
+                    self.close(request.conn);
+                }
+            }
+        }
+    }
+
+    /// Tries the opens that waited for `holder` once more, as it has spoken or has been closed.
+    fn finish_liveness_checks(&mut self, holder: ConnId) {
+        for open in self.liveness_checks.finish(holder) {
+            if self.connections.get(open.request.conn).is_some()
+                && let Err(rejection) = self.opening().try_open(&open)
+            {
+                self.reject(open.request, rejection);
+            }
+        }
+    }
+
+    // Functions
+
+    pub(crate) fn poll_job(&mut self) -> Option<Job> {
+        self.feeds.poll_job()
+    }
+
+    /// Takes the output of a job's first `done` inputs. The others are handed out again.
+    pub(crate) fn finish_job(&mut self, job: Job, done: usize, outputs: Vec<Entry>) {
+        self.functions().finish(job, done, outputs);
+    }
+
+    // What drivers, tests and the admin routes may see and set. Other changes go through `Self::admin`.
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub(crate) fn schemas(&self) -> &SchemaRegistry {
+        &self.schemas
+    }
+
+    pub(crate) fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
+    }
+
+    pub(crate) fn connections(&self) -> &Connections {
+        &self.connections
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub(crate) fn watchers(&self) -> &Watchers {
+        &self.watchers
+    }
+
+    pub(crate) fn brokers(&self) -> &Brokers {
+        &self.brokers
+    }
+
+    pub(crate) fn set_features(&mut self, broker: usize, features: Features) {
+        self.brokers.set_features(broker, features);
+    }
+
+    /// Stops one broker of a cluster, closing its connections, or starts it again.
+    pub(crate) fn set_up(&mut self, broker: usize, up: bool) {
+        if !up {
+            self.cut_connections(Some(broker));
+        }
+        self.admin().set_up(broker, up);
+    }
+
+    pub(crate) fn faults_mut(&mut self) -> &mut Faults {
+        &mut self.faults
+    }
+
+    pub(crate) fn commit_count(&self) -> u64 {
+        self.totals.commits
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        self.connections.complete(self.totals.clone())
+    }
+
+    // The handlers, each with the parts that it uses
+
+    fn sessions(&mut self) -> Sessions<'_> {
+        Sessions {
+            connections: &mut self.connections,
+            catalog: &mut self.catalog,
+            journal: &mut self.journal,
+            schedule: &mut self.schedule,
+            watchers: &mut self.watchers,
+            liveness_checks: &mut self.liveness_checks,
+            brokers: &self.brokers,
+            faults: &self.faults,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn discovery(&mut self) -> Discovery<'_> {
+        Discovery {
+            catalog: &mut self.catalog,
+            watchers: &mut self.watchers,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            schedule: &mut self.schedule,
+            brokers: &self.brokers,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn opening(&mut self) -> Opening<'_> {
+        Opening {
+            catalog: &mut self.catalog,
+            schemas: &mut self.schemas,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            schedule: &mut self.schedule,
+            watchers: &mut self.watchers,
+            liveness_checks: &mut self.liveness_checks,
+            brokers: &self.brokers,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn publishing(&mut self) -> Publishing<'_> {
+        Publishing {
+            catalog: &mut self.catalog,
+            connections: &self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            faults: &mut self.faults,
+            totals: &mut self.totals,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn acks(&mut self) -> Acks<'_> {
+        Acks {
+            catalog: &mut self.catalog,
+            coordinator: &mut self.coordinator,
+            connections: &self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            schedule: &mut self.schedule,
+            faults: &mut self.faults,
+            totals: &mut self.totals,
+            settings: &self.settings,
+        }
+    }
+
+    fn positions(&mut self) -> Positions<'_> {
+        Positions {
+            catalog: &mut self.catalog,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            schedule: &mut self.schedule,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn schema_requests(&mut self) -> SchemaRequests<'_> {
+        SchemaRequests {
+            schemas: &mut self.schemas,
+            catalog: &self.catalog,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn transactions(&mut self) -> Transactions<'_> {
+        Transactions {
+            coordinator: &mut self.coordinator,
+            catalog: &mut self.catalog,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            schedule: &mut self.schedule,
+            brokers: &self.brokers,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn committer(&mut self) -> Committer<'_> {
+        Committer {
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            catalog: &mut self.catalog,
+            schemas: &self.schemas,
+            coordinator: &self.coordinator,
+            connections: &mut self.connections,
+            schedule: &mut self.schedule,
+            faults: &mut self.faults,
+            totals: &mut self.totals,
+            now: self.now,
+        }
+    }
+
+    fn dispatcher(&mut self) -> Dispatcher<'_> {
+        Dispatcher {
+            catalog: &mut self.catalog,
+            store: &mut *self.store,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            schedule: &mut self.schedule,
+            feeds: &mut self.feeds,
+            totals: &mut self.totals,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn functions(&mut self) -> Functions<'_> {
+        Functions {
+            catalog: &mut self.catalog,
+            store: &mut *self.store,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            schedule: &mut self.schedule,
+            feeds: &mut self.feeds,
+            watchers: &mut self.watchers,
+            totals: &mut self.totals,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    fn maintenance(&mut self) -> Maintenance<'_> {
+        Maintenance {
+            catalog: &mut self.catalog,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            schedule: &mut self.schedule,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    pub(crate) fn admin(&mut self) -> Admin<'_> {
+        Admin {
+            catalog: &mut self.catalog,
+            schemas: &mut self.schemas,
+            coordinator: &self.coordinator,
+            connections: &mut self.connections,
+            journal: &mut self.journal,
+            store: &mut *self.store,
+            schedule: &mut self.schedule,
+            watchers: &mut self.watchers,
+            feeds: &mut self.feeds,
+            brokers: &mut self.brokers,
+            faults: &mut self.faults,
+            totals: &mut self.totals,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    pub(crate) fn inspector(&mut self) -> Inspector<'_> {
+        Inspector {
+            catalog: &self.catalog,
+            connections: &self.connections,
+            store: &mut *self.store,
+            settings: &self.settings,
+            now: self.now,
+        }
+    }
+
+    pub(crate) fn creation(&mut self) -> Creation<'_> {
+        let Self { catalog, journal, schedule, watchers, settings, now, .. } = self;
+        Creation::new(catalog, journal, schedule, watchers, settings, *now)
+    }
+
+    fn producers(&mut self) -> Producers<'_> {
+        Producers::new(&mut self.catalog, &mut self.connections, &mut self.journal, self.now)
+    }
+
+    fn consumers(&mut self) -> Consumers<'_> {
+        Consumers::new(&mut self.catalog, &mut self.connections, &mut self.journal, &mut self.schedule, self.now)
     }
 }

@@ -16,6 +16,7 @@ pub(super) enum Search {
     Iterate,
 }
 
+/// Why a dry run did not come to its end.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Stop {
     OutOfTime,
@@ -24,6 +25,7 @@ pub(super) enum Stop {
     Malformed,
 }
 
+/// Walks through a search, asking `in_time` now and then. It says whether the search ends, and not what it finds.
 pub(super) fn rehearse(subject: &[u8], pattern: &[u8], search: Search, in_time: &dyn Fn() -> bool) -> Result<(), Stop> {
     let mut run = Run { subject, pattern, captures: Vec::new(), steps: 0, in_time };
     let is_special = |byte: &u8| b"^$*+?.([%-".contains(byte);
@@ -61,6 +63,8 @@ pub(super) fn rehearse(subject: &[u8], pattern: &[u8], search: Search, in_time: 
     Ok(())
 }
 
+/// One dry run. In its methods `s` is an index into the subject and `p` one into the pattern, and an item of the
+/// pattern, which is a character, a class or a set, lies from `p` to `end`.
 struct Run<'a> {
     subject: &'a [u8],
     pattern: &'a [u8],
@@ -71,6 +75,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Counts work, and looks at the clock once enough has gathered to be worth a reading.
     fn spend(&mut self, steps: usize) -> Result<(), Stop> {
         self.steps += steps;
         if self.steps >= 10_000 {
@@ -98,8 +103,10 @@ impl Run<'_> {
                 [b'%', b'b', open, close, ..] => self.balanced(s, open, close)?.map(|end| (end, p + 4)),
                 [b'%', b'b', ..] => return Err(Stop::Malformed),
                 [b'%', b'f', ..] => {
-                    let end =
-                        self.item_end(p + 2).ok().filter(|_| self.pattern[p + 2] == b'[').ok_or(Stop::Malformed)?;
+                    if self.pattern.get(p + 2) != Some(&b'[') {
+                        return Err(Stop::Malformed);
+                    }
+                    let end = self.item_end(p + 2)?;
                     let is_in = |at: usize| self.accepts(p + 2, end, self.subject.get(at).copied().unwrap_or(0));
                     (!is_in(s.wrapping_sub(1)) && is_in(s)).then_some((s, end))
                 }
@@ -126,11 +133,13 @@ impl Run<'_> {
                     }
                 }
             };
-            let Some(next) = next else { return Ok(None) };
-            (s, p) = next;
+            let Some((next_s, next_p)) = next else { return Ok(None) };
+            s = next_s;
+            p = next_p;
         }
     }
 
+    /// `*` and `+`: the item as often as it goes, and then less often until the rest matches.
     fn longest(&mut self, s: usize, p: usize, end: usize, depth: u32) -> Result<Option<usize>, Stop> {
         let mut last = s;
         while self.takes(last, p, end)? {
@@ -139,6 +148,7 @@ impl Run<'_> {
         (s..=last).rev().find_map(|at| self.matches(at, end + 1, depth + 1).transpose()).transpose()
     }
 
+    /// `-`: the item as seldom as lets the rest match.
     fn shortest(&mut self, mut s: usize, p: usize, end: usize, depth: u32) -> Result<Option<usize>, Stop> {
         loop {
             let found = self.matches(s, end + 1, depth + 1)?;
@@ -168,6 +178,7 @@ impl Run<'_> {
         Ok(found)
     }
 
+    /// `%b`: from `open` to the `close` that balances it.
     fn balanced(&mut self, s: usize, open: u8, close: u8) -> Result<Option<usize>, Stop> {
         if self.subject.get(s) != Some(&open) {
             return Ok(None);
@@ -201,6 +212,7 @@ impl Run<'_> {
         }
     }
 
+    /// Whether the item matches the subject's byte at `s`.
     fn takes(&mut self, s: usize, p: usize, end: usize) -> Result<bool, Stop> {
         self.spend(end - p)?;
         Ok(self.subject.get(s).is_some_and(|&byte| self.accepts(p, end, byte)))

@@ -6,29 +6,13 @@ use std::time::{Duration, Instant};
 use mlua::{HookTriggers, Lua, LuaOptions, LuaString, StdLib, Value, VmState};
 
 use super::pattern::{self, Search, Stop};
+use crate::policy::blocks::Function;
 
-/// A function's source, and its limits.
-#[derive(Debug)]
-pub(super) struct Script {
-    pub(super) id: String,
-    /// What error messages call it.
-    pub(super) file: String,
-    pub(super) source: Vec<u8>,
-    pub(super) max_runtime: Duration,
-    pub(super) max_memory: usize,
-}
-
+/// A script that has run its top level. It has no files and no network, and shares its globals with no other.
 pub(super) struct Sandbox {
     lua: Lua,
     handle: mlua::Function,
     deadline: Arc<Deadline>,
-}
-
-/// Why a call failed.
-pub(super) struct Failure {
-    pub(super) reason: String,
-    /// It ran into a limit, and its state is not to be used again.
-    pub(super) fatal: bool,
 }
 
 impl Sandbox {
@@ -79,33 +63,52 @@ impl Sandbox {
     }
 }
 
+/// Why a call failed.
+pub(super) struct Failure {
+    pub(super) reason: String,
+    /// It ran into a limit, and its state is not to be used again.
+    pub(super) fatal: bool,
+}
+
+/// A function's source, and its limits.
+#[derive(Debug)]
+pub(super) struct Script {
+    id: String,
+    /// What error messages call it.
+    file: String,
+    source: Vec<u8>,
+    max_runtime: Duration,
+    max_memory: usize,
+}
+
+impl Script {
+    /// Reads a script, and fails with the reason unless a [`Sandbox`] can be made of it.
+    pub(super) fn load(id: &str, function: &Function) -> Result<Self, String> {
+        let file = function.path.display().to_string();
+        let bytes = std::fs::read(&function.path).map_err(|error| format!("{file}: {error}"))?;
+        let mut source = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).to_vec();
+        // Lua's own loader skips a first line such as `#!/usr/bin/lua`. As a comment it keeps the line numbers right.
+        if source.starts_with(b"#") {
+            source.splice(..0, *b"--");
+        }
+        let script = Self {
+            id: id.into(),
+            file,
+            source,
+            max_runtime: function.max_runtime.unwrap_or(DEFAULT_RUNTIME),
+            max_memory: function.max_memory.unwrap_or(DEFAULT_MEMORY),
+        };
+        Sandbox::new(&script)?;
+        Ok(script)
+    }
+}
+
+/// Runs `prelude.lua`, which takes away or wraps what a script could escape its limits by.
 fn install_prelude(lua: &Lua, script: &Script, deadline: &Arc<Deadline>) -> mlua::Result<()> {
     let checked = Arc::clone(deadline);
     let check_time = lua.create_function(move |_, ()| checked.check())?;
     let deadline = Arc::clone(deadline);
-    let rehearse =
-        lua.create_function(move |lua, (kind, subject, pattern, number): (LuaString, Value, Value, Value)| {
-            // The real function reports arguments of the wrong type.
-            let (Some(subject), Some(pattern)) = (lua.coerce_string(subject)?, lua.coerce_string(pattern)?) else {
-                return Ok(());
-            };
-            let (subject, number) = (subject.as_bytes(), lua.coerce_number(number)?.map(|number| number as i64));
-            let from = match number.unwrap_or(1) {
-                back @ ..0 => subject.len().saturating_sub(back.unsigned_abs() as usize),
-                from => (from as usize).saturating_sub(1).min(subject.len()),
-            };
-            let (search, from) = match &*kind.as_bytes() {
-                b"plain" => (Search::Plain, from),
-                b"first" => (Search::First, from),
-                b"replace" => (Search::Replace(number.map_or(usize::MAX, |limit| limit as usize)), 0),
-                _ => (Search::Iterate, 0),
-            };
-            match pattern::rehearse(&subject[from..], &pattern.as_bytes(), search, &|| deadline.check().is_ok()) {
-                Ok(()) | Err(Stop::Malformed) => Ok(()),
-                Err(Stop::OutOfTime) => deadline.check(),
-                Err(Stop::TooDeep) => Err(mlua::Error::runtime("pattern too complex")),
-            }
-        })?;
+    let rehearse = lua.create_function(move |lua, arguments| rehearse_search(lua, arguments, &deadline))?;
     let id = script.id.clone();
     let log = lua.create_function(move |_, text: LuaString| {
         let text = text.as_bytes();
@@ -119,6 +122,37 @@ fn install_prelude(lua: &Lua, script: &Script, deadline: &Arc<Deadline>) -> mlua
     // No list without holes is longer, as each item takes more than eight bytes.
     let longest = (script.max_memory / 8) as f64;
     lua.load(include_str!("prelude.lua")).set_name("=sandbox").call((check_time, rehearse, log, longest))
+}
+
+/// The prelude calls this before each search of the string library, to learn whether the real one would end in time.
+/// `number` is the search's start, or for `gsub` its limit on replacements.
+fn rehearse_search(
+    lua: &Lua,
+    (kind, subject, pattern, number): (LuaString, Value, Value, Value),
+    deadline: &Deadline,
+) -> mlua::Result<()> {
+    // The real function reports arguments of the wrong type.
+    let (Some(subject), Some(pattern)) = (lua.coerce_string(subject)?, lua.coerce_string(pattern)?) else {
+        return Ok(());
+    };
+    let subject = subject.as_bytes();
+    let number = lua.coerce_number(number)?.map(|number| number as i64);
+    // Lua counts from 1, and a negative start from the end.
+    let start = match number.unwrap_or(1) {
+        back @ ..0 => subject.len().saturating_sub(back.unsigned_abs() as usize),
+        start => (start as usize).saturating_sub(1).min(subject.len()),
+    };
+    let (search, start) = match &*kind.as_bytes() {
+        b"plain" => (Search::Plain, start),
+        b"first" => (Search::First, start),
+        b"replace" => (Search::Replace(number.map_or(usize::MAX, |limit| limit as usize)), 0),
+        _ => (Search::Iterate, 0),
+    };
+    match pattern::rehearse(&subject[start..], &pattern.as_bytes(), search, &|| deadline.check().is_ok()) {
+        Ok(()) | Err(Stop::Malformed) => Ok(()),
+        Err(Stop::OutOfTime) => deadline.check(),
+        Err(Stop::TooDeep) => Err(mlua::Error::runtime("pattern too complex")),
+    }
 }
 
 /// The cause of an error, without its stack trace.
@@ -166,3 +200,28 @@ fn thread_time() -> Option<Duration> {
 
 /// How much of a script's own text goes into a log line.
 const MAX_TEXT: usize = 1000;
+/// The limits of a function that sets none.
+const DEFAULT_RUNTIME: Duration = Duration::from_secs(1);
+const DEFAULT_MEMORY: usize = 32 * 1024 * 1024;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_limit_spoils_the_state() {
+        let source = b"function handle(text) while text == 'spin' do end; assert(text ~= 'fail'); return text end";
+        let script = Script {
+            id: "f".into(),
+            file: "f.lua".into(),
+            source: source.into(),
+            max_runtime: Duration::from_millis(50),
+            max_memory: DEFAULT_MEMORY,
+        };
+        let sandbox = Sandbox::new(&script).unwrap();
+        let call = |text: &str| sandbox.call(text.as_bytes(), &[]).map_err(|failure| failure.fatal);
+        assert_eq!(call("fail"), Err(false));
+        assert_eq!(call("echo"), Ok(Some(b"echo".into())));
+        assert_eq!(call("spin"), Err(true));
+    }
+}

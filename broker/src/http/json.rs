@@ -7,30 +7,33 @@ use geminga_proto::internal::direct::Position;
 use geminga_proto::internal::pb;
 use serde_json::{Map, Value, json};
 
-use super::api::Reply;
-use crate::engine::inspect::{Layout, timestamp};
-use crate::engine::millis;
+use super::reply::Reply;
+use crate::engine::handlers::inspect::cursor_positions;
+use crate::engine::topic::Topic;
 use crate::stats::{ConsumerStats, ProducerStats, SubscriptionStats, SubscriptionType, TopicStats};
+use crate::time::{to_calendar, to_rfc3339};
 
 pub(super) fn topic(stats: &TopicStats) -> Value {
     let subscriptions = &stats.subscriptions;
-    let (rate_out, throughput_out) =
-        subscriptions.iter().fold((0.0, 0.0), |(a, b), it| (a + it.rate_out.messages, b + it.rate_out.bytes));
+    // Not `sum`, which gives -0.0 for no subscriptions.
+    let total = |of: fn(&SubscriptionStats) -> f64| subscriptions.iter().map(of).fold(0.0, |total, rate| total + rate);
+    let durable = subscriptions.iter().filter(|each| each.durable);
+    let by_name: Map<_, _> = subscriptions.iter().map(|each| (each.name.clone(), subscription(each))).collect();
     json!({
         "msgRateIn": stats.rate_in.messages,
         "msgThroughputIn": stats.rate_in.bytes,
-        "msgRateOut": rate_out,
-        "msgThroughputOut": throughput_out,
+        "msgRateOut": total(|each| each.rate_out.messages),
+        "msgThroughputOut": total(|each| each.rate_out.bytes),
         "msgInCounter": stats.messages_in,
         "bytesInCounter": stats.bytes_in,
-        "msgOutCounter": subscriptions.iter().map(|it| it.messages_out).sum::<u64>(),
-        "bytesOutCounter": subscriptions.iter().map(|it| it.bytes_out).sum::<u64>(),
+        "msgOutCounter": subscriptions.iter().map(|each| each.messages_out).sum::<u64>(),
+        "bytesOutCounter": subscriptions.iter().map(|each| each.bytes_out).sum::<u64>(),
         "averageMsgSize": stats.bytes_in as f64 / stats.messages_in.max(1) as f64,
         "storageSize": stats.bytes,
-        "backlogSize": subscriptions.iter().filter(|it| it.durable).map(|it| it.backlog_size).max().unwrap_or(0),
+        "backlogSize": durable.map(|each| each.backlog_size).max().unwrap_or(0),
         "waitingPublishers": stats.waiting_producers,
         "publishers": stats.producers.iter().map(producer).collect::<Vec<_>>(),
-        "subscriptions": subscriptions.iter().map(|it| (it.name.clone(), subscription(it))).collect::<Map<_, _>>(),
+        "subscriptions": by_name,
         "replication": {},
     })
 }
@@ -49,13 +52,12 @@ fn producer(stats: &ProducerStats) -> Value {
 
 fn subscription(stats: &SubscriptionStats) -> Value {
     let shared = stats.subscription_type.is_shared();
-    let active = stats.consumers.iter().find(|it| it.active && !shared);
+    let active = stats.consumers.iter().find(|each| each.active && !shared);
+    // A subscription has no type until a consumer gives it one. Exclusive is only the default that stands in for it.
+    let never_used =
+        stats.consumers.is_empty() && stats.subscription_type == SubscriptionType::Exclusive && stats.messages_out == 0;
     let mut value = json!({
-        "type": if stats.consumers.is_empty() && stats.subscription_type == SubscriptionType::Exclusive && stats.messages_out == 0 {
-            "None".into()
-        } else {
-            stats.subscription_type.to_string()
-        },
+        "type": if never_used { "None".into() } else { stats.subscription_type.to_string() },
         "isDurable": stats.durable,
         "durable": stats.durable,
         "msgRateOut": stats.rate_out.messages,
@@ -66,9 +68,9 @@ fn subscription(stats: &SubscriptionStats) -> Value {
         "msgDelayed": stats.delayed,
         "msgOutCounter": stats.messages_out,
         "bytesOutCounter": stats.bytes_out,
-        "unackedMessages": stats.consumers.iter().filter(|_| shared).map(|it| it.unacked).sum::<u64>(),
+        "unackedMessages": if shared { stats.consumers.iter().map(|each| each.unacked).sum() } else { 0_u64 },
         "subscriptionProperties": stats.properties,
-        "consumers": stats.consumers.iter().map(|it| consumer(it, shared)).collect::<Vec<_>>(),
+        "consumers": stats.consumers.iter().map(|each| consumer(each, shared)).collect::<Vec<_>>(),
     });
     if stats.subscription_type == SubscriptionType::KeyShared {
         value["keySharedMode"] = if stats.sticky { "STICKY" } else { "AUTO_SPLIT" }.into();
@@ -96,18 +98,22 @@ fn consumer(stats: &ConsumerStats, shared: bool) -> Value {
     })
 }
 
-pub(super) fn internal(stats: &TopicStats, layout: &Layout) -> Value {
-    let text = |position: &Position| format!("{}:{}", position.ledger, position.entry);
-    let cursors = layout.cursors.iter().map(|(name, acked, read)| {
-        (name.clone(), json!({ "markDeletePosition": text(acked), "readPosition": text(read) }))
+/// The ledgers and cursors of `internalStats`.
+pub(super) fn internal(stats: &TopicStats, topic: &Topic) -> Value {
+    let text = |position: Position| format!("{}:{}", position.ledger, position.entry);
+    let cursors = cursor_positions(topic).map(|cursor| {
+        let positions = json!({ "markDeletePosition": text(cursor.mark_delete), "readPosition": text(cursor.read) });
+        (cursor.name.to_owned(), positions)
     });
+    let log = topic.log();
+    let ledgers = log.ledger_sizes().map(|(id, entries)| json!({ "ledgerId": id, "entries": entries }));
     json!({
-        "entriesAddedCounter": layout.ledgers.iter().map(|(_, entries)| entries).sum::<u64>(),
+        "entriesAddedCounter": log.ledger_sizes().map(|(_, entries)| entries).sum::<u64>(),
         "numberOfEntries": stats.entries,
         "totalSize": stats.bytes,
-        "lastConfirmedEntry": text(&layout.last),
+        "lastConfirmedEntry": text(log.last_position()),
         "state": if stats.terminated { "Terminated" } else { "LedgerOpened" },
-        "ledgers": layout.ledgers.iter().map(|(id, entries)| json!({ "ledgerId": id, "entries": entries })).collect::<Vec<_>>(),
+        "ledgers": ledgers.collect::<Vec<_>>(),
         "cursors": cursors.collect::<Map<_, _>>(),
     })
 }
@@ -137,5 +143,5 @@ pub(super) fn strings(value: &Value) -> Result<BTreeMap<String, String>, Reply> 
 }
 
 fn time(at: SystemTime) -> String {
-    timestamp(millis(at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
+    to_rfc3339(to_calendar(at))
 }

@@ -1,28 +1,31 @@
-//! The Prometheus page.
+//! The Prometheus page: where it is served, and when it is made afresh.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::fmt;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
-
-use super::api::Reply;
-use crate::server::Server;
-use crate::{FunctionStats, Latency, SubscriptionStats, TopicStats, Totals};
+use super::reply::Reply;
+use super::snapshot::Snapshot;
 
 /// Where and how Prometheus metrics are served. They need no token.
+///
+/// # Examples
+///
+/// ```
+/// use geminga_broker::{Broker, Metrics};
+///
+/// let metrics = Metrics::new(([127, 0, 0, 1], 0).into()).path("/prometheus").top_topics(25);
+/// let broker = Broker::builder().metrics(metrics).start()?;
+/// assert!(broker.metrics_url().is_some_and(|url| url.starts_with("http://127.0.0.1:")));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Metrics {
-    pub(crate) address: SocketAddr,
-    pub(super) path: String,
-    pub(super) interval: Duration,
-    pub(super) top_topics: usize,
+    address: SocketAddr,
+    path: String,
+    interval: Duration,
+    top_topics: usize,
 }
 
 impl Metrics {
@@ -48,148 +51,59 @@ impl Metrics {
         self.top_topics = count;
         self
     }
-}
 
-#[derive(Debug)]
-pub(super) struct Snapshot {
-    totals: Totals,
-    connections: usize,
-    transactions: usize,
-    topics: Vec<TopicStats>,
-    functions: Vec<FunctionStats>,
-    top: usize,
-}
-
-impl Snapshot {
-    pub(super) fn of(server: &mut Server) -> Self {
-        let engine = &mut server.engine;
-        let (connections, transactions, topics) =
-            (engine.connections().len(), engine.open_transactions(), engine.all_stats());
-        Self { totals: server.totals(), connections, transactions, topics, functions: server.functions.clone(), top: 0 }
-    }
-
-    pub(super) fn is_large(&self) -> bool {
-        self.topics.len() > 1000
-    }
-
-    pub(super) fn render(mut self, top: usize) -> Reply {
-        self.topics.sort_by_key(|topic| Reverse((topic.unacked(), topic.messages)));
-        self.top = top.min(self.topics.len());
-        let mut registry = Registry::with_prefix("geminga");
-        registry.register_collector(Box::new(self));
-        let mut page = String::new();
-        text::encode(&mut page, &registry).expect("a String takes any text");
-        Reply::new("application/openmetrics-text; version=1.0.0; charset=utf-8", page)
-    }
-
-    fn gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let sum = |of: fn(&TopicStats) -> u64| self.topics.iter().map(of).sum::<u64>();
-        let namespaces: BTreeSet<_> =
-            self.topics.iter().filter_map(|topic| Some(topic.name.rsplit_once('/')?.0)).collect();
-        for (name, help, value) in [
-            ("connections", "Open connections", self.connections as u64),
-            ("producers", "Attached producers", sum(|topic| topic.producers.len() as u64)),
-            ("consumers", "Attached consumers", sum(|topic| topic.consumers().count() as u64)),
-            ("namespaces", "Namespaces that have topics", namespaces.len() as u64),
-            ("topics", "Plain topics and partitions", self.topics.len() as u64),
-            ("subscriptions", "Subscriptions", sum(|topic| topic.subscriptions.len() as u64)),
-            ("pending_messages", "Delivered and not acknowledged", sum(TopicStats::unacked)),
-            ("backlog_entries", "Entries not acknowledged, over all subscriptions", sum(TopicStats::backlog)),
-            ("stored_messages", "Messages in the store", sum(|topic| topic.messages)),
-            ("stored_bytes", "Bytes of the entries in the store", sum(|topic| topic.bytes)),
-            ("open_transactions", "Transactions that have not ended", self.transactions as u64),
-        ] {
-            out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
-        }
-        Ok(())
-    }
-
-    fn busiest(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        type Of = fn(&TopicStats) -> u64;
-        let topics = &self.topics[..self.top];
-        let each: [(_, _, Of); 2] = [
-            ("topic_messages", "Messages that a topic stores", |topic| topic.messages),
-            (
-                "topic_pending_messages",
-                "A topic's messages that are delivered and not acknowledged",
-                TopicStats::unacked,
-            ),
-        ];
-        for (name, help, of) in each {
-            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for topic in topics {
-                family.encode_family(&[("topic", &*topic.name)])?.encode_gauge(&(of(topic) as i64))?;
-            }
-        }
-        let help = "Entries that a subscription has not acknowledged";
-        let mut family = out.encode_descriptor("subscription_backlog", help, None, MetricType::Gauge)?;
-        for topic in topics {
-            for SubscriptionStats { name, backlog, .. } in &topic.subscriptions {
-                family
-                    .encode_family(&[("topic", &*topic.name), ("subscription", name)])?
-                    .encode_gauge(&(*backlog as i64))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn counters(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let totals = &self.totals;
-        for (name, help, value) in [
-            ("connections_accepted", "Connections accepted", totals.connections),
-            ("protocol_errors", "Connections closed because of what the client did", totals.protocol_errors),
-            ("refusals", "Requests and sends refused", totals.refusals),
-            ("messages_in", "Messages accepted from producers", totals.messages_in),
-            ("bytes_in", "Bytes accepted from producers", totals.bytes_in),
-            ("messages_out", "Messages delivered", totals.messages_out),
-            ("bytes_out", "Bytes delivered", totals.bytes_out),
-            ("acks", "Positions acknowledged", totals.acks),
-            ("duplicates", "Entries dropped by de-duplication", totals.duplicates),
-            ("store_failures", "Commits that the store refused", totals.store_failures),
-        ] {
-            count(out.encode_descriptor(name, help, None, MetricType::Counter)?, value)?;
-        }
-        for (name, help, latency) in [
-            ("publish_latency_seconds", "From reading a send to writing its receipt", &totals.publish_latency),
-            ("commit_latency_seconds", "How long a commit took, its sync included", &totals.commit_latency),
-        ] {
-            histogram(out.encode_descriptor(name, help, None, MetricType::Histogram)?, latency)?;
-        }
-        Ok(())
-    }
-
-    fn functions(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        type Of = fn(&FunctionStats) -> u64;
-        let labels = |it: &FunctionStats| {
-            [("function", it.function.clone()), ("source", it.source.clone()), ("target", it.target.clone())]
-        };
-        let each: [(_, _, Of); 3] = [
-            ("function_outputs", "Messages that a binding wrote", |it| it.written),
-            ("function_filtered", "Messages for which a script returned nil", |it| it.filtered),
-            ("function_errors", "Messages on which a script failed", |it| it.failed),
-        ];
-        for (name, help, of) in each {
-            let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
-            self.functions.iter().try_for_each(|it| count(family.encode_family(&labels(it))?, of(it)))?;
-        }
-        let mut family =
-            out.encode_descriptor("function_latency_seconds", "How long a script ran", None, MetricType::Histogram)?;
-        self.functions.iter().try_for_each(|it| histogram(family.encode_family(&labels(it))?, &it.latency))
+    pub(super) fn address(&self) -> SocketAddr {
+        self.address
     }
 }
 
-impl Collector for Snapshot {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        [Self::gauges, Self::busiest, Self::counters, Self::functions].iter().try_for_each(|part| part(self, &mut out))
+/// The page of a running broker. Taking its figures holds up every client, so a costly one is kept for a while.
+pub(super) struct MetricsPage {
+    settings: Metrics,
+    /// The last page, if it was costly to make, and when it was made.
+    kept: Mutex<Option<(Instant, Reply)>>,
+}
+
+impl MetricsPage {
+    pub(super) fn new(settings: Metrics) -> Self {
+        Self { settings, kept: Mutex::default() }
+    }
+
+    /// The reply to a request for `path`, unless that takes fresh figures.
+    pub(super) fn ready_reply(&self, path: &str) -> Option<Reply> {
+        if path != self.settings.path {
+            return Some(Reply::error(404, format!("The metrics are at {}", self.settings.path)));
+        }
+        let kept = self.kept();
+        let (made_at, reply) = kept.as_ref()?;
+        (made_at.elapsed() < self.settings.interval).then(|| reply.clone())
+    }
+
+    pub(super) fn render(&self, snapshot: Snapshot) -> Reply {
+        let costly = snapshot.topic_count() > MANY_TOPICS;
+        let reply = snapshot.render(self.settings.top_topics);
+        *self.kept() = costly.then(|| (Instant::now(), reply.clone()));
+        reply
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Option<(Instant, Reply)>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn count(mut metric: MetricEncoder<'_>, value: u64) -> fmt::Result {
-    metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
-}
+const MANY_TOPICS: usize = 1000;
 
-fn histogram(mut metric: MetricEncoder<'_>, latency: &Latency) -> fmt::Result {
-    let seconds = |bound: Duration| if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() };
-    let buckets: Vec<_> = latency.buckets().map(|(bound, count)| (seconds(bound), count)).collect();
-    metric.encode_histogram::<NoLabelSet>(latency.sum().as_secs_f64(), latency.count(), &buckets, None)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kept_page_is_served_only_at_its_path_and_within_its_interval() {
+        for (interval, status) in [(Duration::MAX, Some(200)), (Duration::ZERO, None)] {
+            let page = MetricsPage::new(Metrics::new(([127, 0, 0, 1], 0).into()).path("m").interval(interval));
+            *page.kept() = Some((Instant::now(), Reply::text("")));
+            assert_eq!(page.ready_reply("/m").map(|reply| reply.status), status);
+            assert_eq!(page.ready_reply("/metrics").map(|reply| reply.status), Some(404));
+        }
+    }
 }

@@ -3,69 +3,78 @@
 use geminga_proto::TopicName;
 use serde_json::json;
 
-use super::api::{Context, Outcome, Reply};
+use super::context::Context;
 use super::policies;
-use crate::engine::namespaces::Tenant;
-use crate::policy::Action;
+use super::reply::{Outcome, Reply};
+use crate::engine::policies::Tenant;
+use crate::names::Domain;
+use crate::policy::blocks::Action;
 
+/// `/admin/v2/tenants/…`
 pub(super) fn tenants(context: &mut Context<'_>, path: &[&str]) -> Outcome {
     let call = context.call;
+    let engine = &mut *context.engine;
     // A policy file gives rights to namespaces, and none to whole tenants.
-    if context.engine.settings().policy.is_strict() {
+    if engine.settings().policy.is_strict() {
         return Err(Reply::error(401, "Under a strict policy, tenants are those of the policy file"));
     }
-    match (&*call.method, path) {
-        ("GET", []) => return Ok(Reply::json(&json!(context.engine.tenant_names()))),
+    match (call.method(), path) {
+        ("GET", []) => return Ok(Reply::json(&engine.catalog().namespaces().tenant_names().collect())),
         ("GET", [name]) => {
-            let tenant = context.engine.tenant(name)?;
+            let tenant = engine.catalog().namespaces().tenant(name)?;
             return Ok(Reply::json(&json!({ "adminRoles": tenant.admin_roles, "allowedClusters": tenant.clusters })));
         }
         ("PUT", [name]) => {
             let body = call.json()?;
             let list = |key: &str| serde_json::from_value(body[key].clone()).unwrap_or_default();
-            context
-                .engine
-                .create_tenant(name, Tenant { admin_roles: list("adminRoles"), clusters: list("allowedClusters") })?;
+            let tenant = Tenant { admin_roles: list("adminRoles"), clusters: list("allowedClusters") };
+            engine.admin().create_tenant(name, tenant)?;
         }
-        ("DELETE", [name]) => context.engine.delete_tenant(name).map_err(Reply::not_allowed_as(409))?,
+        ("DELETE", [name]) => engine.admin().delete_tenant(name).map_err(Reply::not_allowed_as(409))?,
         _ => return Err(call.unknown()),
     }
     Ok(Reply::done())
 }
 
+/// `/admin/v2/namespaces/…`
 pub(super) fn namespaces(context: &mut Context<'_>, path: &[&str]) -> Outcome {
-    let call = context.call;
-    let (name, path) = match (&*call.method, path) {
+    match (context.call.method(), path) {
         ("GET", [tenant]) => {
-            let mut names = context.engine.namespace_names(tenant)?;
-            names
-                .retain(|name| [true, false].into_iter().any(|persistent| context.may(Action::Look, persistent, name)));
-            return Ok(Reply::json(&json!(names)));
+            let mut names = context.engine.catalog().namespaces().names_in(tenant)?;
+            names.retain(|name| {
+                Domain::ALL.iter().any(|&domain| context.rights().allows_in(Action::Look, domain, name))
+            });
+            Ok(Reply::json(&json!(names)))
         }
-        (_, [tenant, namespace, rest @ ..]) => (format!("{tenant}/{namespace}"), rest),
-        _ => return Err(call.unknown()),
-    };
-    if call.method == "GET" {
-        return read(context, &name, path);
+        ("GET", [tenant, namespace, rest @ ..]) => read(context, &format!("{tenant}/{namespace}"), rest),
+        (_, [tenant, namespace, rest @ ..]) => change(context, &format!("{tenant}/{namespace}"), rest),
+        _ => Err(context.call.unknown()),
     }
-    context.allow(Action::Manage, true, &name)?;
-    let engine = &mut *context.engine;
-    match (&*call.method, path) {
-        ("PUT", []) => engine.create_namespace(&name)?,
+}
+
+fn change(context: &mut Context<'_>, name: &str, path: &[&str]) -> Outcome {
+    let call = context.call;
+    context.authorize_in(Action::Manage, Domain::Persistent, name)?;
+    let catalog = context.engine.catalog();
+    match (call.method(), path) {
+        ("PUT", []) => context.engine.admin().create_namespace(name)?,
         ("DELETE", []) => {
-            if context.engine.topics_in(&name, false).next().is_some() {
-                context.allow(Action::Manage, false, &name)?;
+            // Its non-persistent topics go with it, and the policy gives the rights to those apart.
+            if catalog.topics_in(name, Domain::NonPersistent).next().is_some() {
+                context.authorize_in(Action::Manage, Domain::NonPersistent, name)?;
             }
-            context.engine.delete_namespace(&name, call.flag("force", false)).map_err(Reply::not_allowed_as(409))?;
+            context.engine.admin().delete_namespace(name, call.deletion()).map_err(Reply::not_allowed_as(409))?;
         }
         ("PUT", ["unload"]) => {
-            engine.namespace(&name)?;
-            let topics: Vec<_> = engine.topics_in(&name, true).cloned().collect();
-            topics.iter().try_for_each(|topic| engine.unload(topic.as_str()))?;
+            catalog.namespaces().policies(name)?;
+            let topics: Vec<_> = catalog.topics_in(name, Domain::Persistent).cloned().collect();
+            for topic in topics {
+                context.engine.admin().unload(topic.as_str())?;
+            }
         }
         (_, [route]) => {
-            let edited = policies::edited(engine.namespace(&name)?.clone(), call, route)?;
-            engine.set_namespace_policies(&name, edited)?;
+            let edited = policies::edited(catalog.namespaces().policies(name)?.clone(), call, route)?;
+            context.engine.admin().set_namespace_policies(name, edited)?;
         }
         _ => return Err(call.unknown()),
     }
@@ -73,19 +82,20 @@ pub(super) fn namespaces(context: &mut Context<'_>, path: &[&str]) -> Outcome {
 }
 
 fn read(context: &Context<'_>, name: &str, path: &[&str]) -> Outcome {
-    let domains: &[bool] = match context.call.parameter("mode") {
-        Some("NON_PERSISTENT") => &[false],
-        Some("ALL") => &[true, false],
-        _ => &[true],
+    let domains: &[Domain] = match context.call.parameter("mode") {
+        Some("NON_PERSISTENT") => &[Domain::NonPersistent],
+        Some("ALL") => &Domain::ALL,
+        _ => &[Domain::Persistent],
     };
-    context.allow(Action::Look, domains[0], name)?;
+    context.authorize_in(Action::Look, domains[0], name)?;
+    let catalog = context.engine.catalog();
     if path == ["topics"] {
-        context.engine.check_namespace(name).map_err(|refusal| Reply::error(404, refusal.message))?;
-        let visible = domains.iter().filter(|&&persistent| context.may(Action::Look, persistent, name));
-        let topics = visible.flat_map(|&persistent| context.engine.topics_in(name, persistent));
+        context.check_namespace(name)?;
+        let visible = domains.iter().filter(|&&domain| context.rights().allows_in(Action::Look, domain, name));
+        let topics = visible.flat_map(|&domain| catalog.topics_in(name, domain));
         return Ok(Reply::json(&topics.map(TopicName::as_str).collect()));
     }
-    let set = context.engine.namespace(name)?;
+    let set = catalog.namespaces().policies(name)?;
     let read = |route: &str| policies::read(set, route);
     Ok(Reply::json(&match path {
         [] => json!({

@@ -2,18 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::api::{Call, Reply};
-use crate::engine::namespaces::{Policies, Quota, Retention};
+use super::call::Call;
+use super::reply::Reply;
+use crate::engine::policies::{Policies, Quota, Retention};
 
 /// The value at a route, if it is a policy's.
 pub(super) fn read(policies: &Policies, route: &str) -> Option<Value> {
     Some(match route {
         "deduplication" | "deduplicationEnabled" => json!(policies.deduplication),
-        "retention" => json!(policies.retention.map(|it| json!({ "retentionTimeInMinutes": it.minutes, "retentionSizeInMB": it.megabytes }))),
+        "retention" => match policies.retention {
+            Some(Retention { minutes, megabytes }) => {
+                json!({ "retentionTimeInMinutes": minutes, "retentionSizeInMB": megabytes })
+            }
+            None => Value::Null,
+        },
         "messageTTL" => json!(policies.ttl),
-        "backlogQuotaMap" => policies.quota.as_ref().map_or(json!({}), |Quota { bytes, policy }| {
-            json!({ "destination_storage": { "limit": bytes, "limitSize": bytes, "limitTime": -1, "policy": policy } })
-        }),
+        "backlogQuotaMap" => match &policies.quota {
+            Some(Quota { bytes, policy }) => {
+                let quota = json!({ "limit": bytes, "limitSize": bytes, "limitTime": -1, "policy": policy });
+                json!({ "destination_storage": quota })
+            }
+            None => json!({}),
+        },
         _ => return None,
     })
 }
@@ -22,13 +32,14 @@ pub(super) fn read(policies: &Policies, route: &str) -> Option<Value> {
 pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result<Policies, Reply> {
     let body = call.json()?;
     let whole = |value: &Value| value.as_i64().ok_or_else(|| Reply::error(400, "The body lacks a whole number"));
-    match (&*call.method, route) {
+    match (call.method(), route) {
         ("POST", "deduplication" | "deduplicationEnabled") => {
             policies.deduplication =
                 Some(body.as_bool().ok_or_else(|| Reply::error(400, "The body is true or false"))?);
         }
         ("POST", "retention") => {
-            let (minutes, megabytes) = (whole(&body["retentionTimeInMinutes"])?, whole(&body["retentionSizeInMB"])?);
+            let minutes = whole(&body["retentionTimeInMinutes"])?;
+            let megabytes = whole(&body["retentionSizeInMB"])?;
             if minutes.min(megabytes) < -1 || (minutes == 0) != (megabytes == 0) {
                 return Err(Reply::error(400, "Retention's time and size are both 0, or each is -1 or more than 0"));
             }
@@ -36,8 +47,10 @@ pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result
         }
         ("POST", "messageTTL") => {
             // A topic's is in the query, and a namespace's in the body.
-            let seconds =
-                call.parameter("messageTTL").and_then(|text| text.parse().ok()).map_or_else(|| whole(&body), Ok)?;
+            let seconds = match call.parameter("messageTTL").and_then(|text| text.parse().ok()) {
+                Some(seconds) => seconds,
+                None => whole(&body)?,
+            };
             policies.ttl = Some(seconds.try_into().map_err(|_| Reply::error(412, "Invalid value for message TTL"))?);
         }
         ("POST", "backlogQuota") => {
@@ -53,6 +66,7 @@ pub(super) fn edited(mut policies: Policies, call: &Call, route: &str) -> Result
         ("DELETE", "deduplication" | "deduplicationEnabled") => policies.deduplication = None,
         ("DELETE", "retention") => policies.retention = None,
         ("DELETE", "messageTTL") => policies.ttl = None,
+        // There is never a quota on age, and deleting that must leave the one on size alone.
         ("DELETE", "backlogQuota") if call.parameter("backlogQuotaType") == Some("message_age") => {}
         ("DELETE", "backlogQuota") => policies.quota = None,
         _ => return Err(call.unknown()),

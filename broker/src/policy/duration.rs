@@ -1,8 +1,14 @@
-//! Durations as Go writes them.
+//! Durations as Go writes them, which is how minipulsar's policy files and flags have them.
+//!
+//! `humantime` reads a wider language, with days and spaces, so it would take what Go refuses.
 
 use std::time::Duration;
 
 /// Reads a duration in Go's form, such as `250ms`, `1.5h` or `1m30s`. A bare `0` needs no unit.
+///
+/// # Errors
+///
+/// A sentence for the user, if the text is no such duration.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let invalid = || format!("{text:?} is not a duration such as 250ms, 15s, 1m30s or 24h");
     let mut rest = text.strip_prefix('+').unwrap_or(text);

@@ -1,4 +1,4 @@
-//! The policy file: HCL, with the blocks that minipulsar reads.
+//! Reading a policy file: HCL, with the blocks that minipulsar reads. Each mistake is reported with its line.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,9 @@ use hcl_edit::Span;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Attribute, Block, Structure};
 
-use super::{Binding, Function, NamespaceRules, Policy, Security, parse_duration};
+use super::blocks::{Binding, Blocks, Function, NamespaceRules, Origin, Security};
+use super::duration::parse_duration;
+use crate::names::parse_topic;
 
 /// A mistake in a policy, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +25,10 @@ impl PolicyError {
     /// The line of the mistake, counted from 1, unless the file could not be read at all.
     pub fn line(&self) -> Option<usize> {
         self.line
+    }
+
+    fn at(line: usize, message: String) -> Self {
+        Self { path: None, line: Some(line), message }
     }
 }
 
@@ -38,64 +44,76 @@ impl fmt::Display for PolicyError {
 
 impl std::error::Error for PolicyError {}
 
-impl Policy {
-    /// Reads a policy file. Scripts are looked for from the working directory, and failing that beside the file.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        let path = path.as_ref();
-        let in_file = |error| PolicyError { path: Some(path.into()), ..error };
-        let text = read_text(path).map_err(|message| in_file(PolicyError { path: None, line: None, message }))?;
-        // A copy that failed must not turn a strict broker into an open one.
-        if text.trim_start_matches('\u{feff}').trim().is_empty() {
-            return Err(in_file(PolicyError { path: None, line: None, message: "the policy file is empty".into() }));
-        }
-        let mut policy: Self = text.parse().map_err(in_file)?;
-        for function in policy.functions.values_mut() {
-            let beside = path.with_file_name("").join(&function.path);
-            if !function.path.exists() && beside.exists() {
-                function.path = beside;
-            }
-            function.origin = format!("{}:{}", path.display(), function.origin.trim_start_matches("line "));
-        }
-        Ok(policy)
+pub(super) fn read(path: &Path) -> Result<Blocks, PolicyError> {
+    let about_file = |message| PolicyError { path: Some(path.into()), line: None, message };
+    let text = read_text(path).map_err(about_file)?;
+    // A copy that failed must not turn a strict broker into an open one.
+    if text.trim_start_matches(BYTE_ORDER_MARK).trim().is_empty() {
+        return Err(about_file("the policy file is empty".into()));
     }
+    let mut blocks = parse(&text).map_err(|error| PolicyError { path: Some(path.into()), ..error })?;
+    for function in blocks.functions.values_mut() {
+        let beside = path.with_file_name("").join(&function.path);
+        if !function.path.exists() && beside.exists() {
+            function.path = beside;
+        }
+        function.origin.file = Some(path.into());
+    }
+    Ok(blocks)
 }
 
-impl std::str::FromStr for Policy {
-    type Err = PolicyError;
-
-    fn from_str(text: &str) -> Result<Self, PolicyError> {
-        // Editors and copying from web pages bring these in.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let text = text.trim_end_matches('\u{1a}');
-        let reader = Reader { text };
-        reader.check_depth()?;
-        let body = hcl_edit::parser::parse_body(text).map_err(|error| {
-            let message = format!("{}: {:?}", error.message(), error.line().trim());
-            PolicyError { path: None, line: Some(error.location().line()), message }
-        })?;
-        let mut policy = Self::default();
-        let mut bindings = Vec::new();
-        for structure in &body {
-            let block = match structure {
-                Structure::Block(block) => block,
-                Structure::Attribute(it) => {
-                    return reader.fail(it, format!("`{}` stands outside any block", it.key.as_str()));
-                }
-            };
-            match block.ident.as_str() {
-                "security" => reader.security(block, &mut policy)?,
-                "namespace" => reader.namespace(block, &mut policy)?,
-                "function" => reader.function(block, &mut policy)?,
-                "binding" => bindings.push(block),
-                other => {
-                    let known = "`security`, `namespace`, `function` and `binding`";
-                    return reader.fail(block, format!("`{other}` is not a kind of block; there are {known}"));
-                }
+pub(super) fn parse(text: &str) -> Result<Blocks, PolicyError> {
+    // Editors and copying from web pages bring in a byte order mark, other line ends, and DOS's end-of-file character.
+    let text = text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.trim_end_matches('\u{1a}');
+    check_depth(text)?;
+    let body = hcl_edit::parser::parse_body(text).map_err(|error| {
+        PolicyError::at(error.location().line(), format!("{}: {:?}", error.message(), error.line().trim()))
+    })?;
+    let reader = Reader { text };
+    let mut blocks = Blocks::default();
+    let mut bindings = Vec::new();
+    for structure in &body {
+        let block = match structure {
+            Structure::Block(block) => block,
+            Structure::Attribute(attribute) => {
+                return reader.fail(attribute, format!("`{}` stands outside any block", attribute.key.as_str()));
+            }
+        };
+        match block.ident.as_str() {
+            "security" => reader.security(block, &mut blocks)?,
+            "namespace" => reader.namespace(block, &mut blocks)?,
+            "function" => reader.function(block, &mut blocks)?,
+            "binding" => bindings.push(block),
+            other => {
+                let known = "`security`, `namespace`, `function` and `binding`";
+                return reader.fail(block, format!("`{other}` is not a kind of block; there are {known}"));
             }
         }
-        bindings.into_iter().try_for_each(|block| reader.binding(block, &mut policy))?;
-        Ok(policy)
     }
+    // These come last, as a binding may name a function that is defined below it.
+    for block in bindings {
+        reader.binding(block, &mut blocks)?;
+    }
+    Ok(blocks)
+}
+
+/// The parser recurses, so nesting that no policy has is refused before it can use up the stack.
+fn check_depth(text: &str) -> Result<(), PolicyError> {
+    let mut depth = 0_usize;
+    for (index, line) in text.lines().enumerate() {
+        for byte in line.bytes().take_while(|&byte| byte != b'#') {
+            match byte {
+                b'(' | b'[' | b'{' => depth += 1,
+                b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth > MAX_DEPTH {
+                return Err(PolicyError::at(index + 1, "brackets nest too deeply".into()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A text file in UTF-8, or in UTF-16 with its byte order mark, as Windows tools write it.
@@ -110,12 +128,13 @@ fn read_text(path: &Path) -> Result<String, String> {
     Ok(String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()))
 }
 
+/// Reads blocks and attributes. It keeps the text, to turn a place in it into a line.
 struct Reader<'a> {
     text: &'a str,
 }
 
 impl Reader<'_> {
-    fn security(&self, block: &Block, policy: &mut Policy) -> Result<(), PolicyError> {
+    fn security(&self, block: &Block, blocks: &mut Blocks) -> Result<(), PolicyError> {
         self.check(block, None, &["mode"])?;
         let mode = self.required(block, "mode")?;
         let security = match self.string(mode)?.trim().to_lowercase().as_str() {
@@ -123,71 +142,69 @@ impl Reader<'_> {
             "open" => Security::Open,
             other => return self.fail(mode, format!("the mode is \"strict\" or \"open\", not {other:?}")),
         };
-        match policy.security.replace(security) {
+        match blocks.security.replace(security) {
             Some(_) => self.fail(block, "there is a second `security` block".into()),
             None => Ok(()),
         }
     }
 
-    fn namespace(&self, block: &Block, policy: &mut Policy) -> Result<(), PolicyError> {
+    fn namespace(&self, block: &Block, blocks: &mut Blocks) -> Result<(), PolicyError> {
         let known = ["produce", "consume", "retention_seconds", "subscription_timeout_seconds"];
         let label = self.check(block, Some("persistent://tenant/namespace"), &known)?;
+        // A namespace is spelled as it would be in the full name of a topic in it.
         let topic = TopicName::parse(&format!("{}/t", label.trim().trim_end_matches('/')));
         let Some(name) = topic.ok().and_then(|topic| topic.as_str().strip_suffix("/t").map(str::to_owned)) else {
             return self.fail(block, format!("{label:?} is not a namespace such as \"persistent://public/default\""));
         };
-        let roles = |key| block.body.get_attribute(key).map_or(Ok(Vec::new()), |it| self.strings(it));
-        let seconds =
-            |key| block.body.get_attribute(key).map(|it| self.number(it).map(Duration::from_secs)).transpose();
         let rules = NamespaceRules {
-            produce: roles("produce")?,
-            consume: roles("consume")?,
-            retention: seconds("retention_seconds")?,
-            subscription_timeout: seconds("subscription_timeout_seconds")?.filter(|timeout| !timeout.is_zero()),
+            produce: self.optional(block, "produce", Self::strings)?.unwrap_or_default(),
+            consume: self.optional(block, "consume", Self::strings)?.unwrap_or_default(),
+            retention: self.optional(block, "retention_seconds", Self::number)?.map(Duration::from_secs),
+            // 0 means that subscriptions never expire.
+            subscription_timeout: self
+                .optional(block, "subscription_timeout_seconds", Self::number)?
+                .filter(|&seconds| seconds > 0)
+                .map(Duration::from_secs),
         };
-        match policy.namespaces.insert(name, rules) {
+        match blocks.namespaces.insert(name, rules) {
             Some(_) => self.fail(block, format!("the namespace {label:?} has a block already")),
             None => Ok(()),
         }
     }
 
-    fn function(&self, block: &Block, policy: &mut Policy) -> Result<(), PolicyError> {
+    fn function(&self, block: &Block, blocks: &mut Blocks) -> Result<(), PolicyError> {
         let id = self.check(block, Some("name"), &["path", "max_runtime", "max_memory_bytes"])?;
-        let runtime = |it| match self.string(it)?.trim() {
-            "" => Ok(Duration::ZERO),
-            text => parse_duration(text).or_else(|reason| self.fail(it, reason)),
-        };
         let path = self.required(block, "path")?;
-        let memory = block.body.get_attribute("max_memory_bytes").map(|it| self.number(it)).transpose()?;
+        let memory = self.optional(block, "max_memory_bytes", Self::number)?;
+        // A limit of 0 stands for the default.
         let function = Function {
             path: self.string(path)?.into(),
-            origin: format!("line {}", self.line(path)),
-            max_runtime: block.body.get_attribute("max_runtime").map(runtime).transpose()?.filter(|it| !it.is_zero()),
+            origin: Origin { file: None, line: self.line(path) },
+            max_runtime: self.optional(block, "max_runtime", Self::duration)?.filter(|limit| !limit.is_zero()),
             max_memory: memory.filter(|&bytes| bytes > 0).map(|bytes| bytes.try_into().unwrap_or(usize::MAX)),
         };
-        match policy.functions.insert(id.into(), function) {
+        match blocks.functions.insert(id.into(), function) {
             Some(_) => self.fail(block, format!("the function {id:?} is defined already")),
             None => Ok(()),
         }
     }
 
-    fn binding(&self, block: &Block, policy: &mut Policy) -> Result<(), PolicyError> {
+    fn binding(&self, block: &Block, blocks: &mut Blocks) -> Result<(), PolicyError> {
         self.check(block, None, &["source", "function", "target"])?;
         let topic = |key| {
             let attribute = self.required(block, key)?;
-            crate::engine::admin::parse(self.string(attribute)?.trim())
-                .or_else(|error| self.fail(attribute, error.to_string()))
+            parse_topic(self.string(attribute)?.trim()).or_else(|error| self.fail(attribute, error.to_string()))
         };
         let attribute = self.required(block, "function")?;
         let binding =
             Binding { source: topic("source")?, function: self.string(attribute)?.into(), target: topic("target")? };
-        if !policy.functions.contains_key(&binding.function) {
+        if !blocks.functions.contains_key(&binding.function) {
             return self.fail(attribute, format!("no `function` block defines {:?}", binding.function));
         }
-        if policy.bindings.contains(&binding) {
+        if blocks.bindings.contains(&binding) {
             return self.fail(block, "this binding is there already".into());
         }
-        policy.bindings.push(binding);
+        blocks.bindings.push(binding);
         Ok(())
     }
 
@@ -213,10 +230,27 @@ impl Reader<'_> {
     }
 
     fn required<'b>(&self, block: &'b Block, key: &str) -> Result<&'b Attribute, PolicyError> {
-        block
-            .body
-            .get_attribute(key)
-            .map_or_else(|| self.fail(block, format!("`{}` lacks `{key}`", block.ident.as_str())), Ok)
+        match block.body.get_attribute(key) {
+            Some(attribute) => Ok(attribute),
+            None => self.fail(block, format!("`{}` lacks `{key}`", block.ident.as_str())),
+        }
+    }
+
+    /// The value of an attribute that may be left out.
+    fn optional<T>(
+        &self,
+        block: &Block,
+        key: &str,
+        read: fn(&Self, &Attribute) -> Result<T, PolicyError>,
+    ) -> Result<Option<T>, PolicyError> {
+        block.body.get_attribute(key).map(|attribute| read(self, attribute)).transpose()
+    }
+
+    fn duration(&self, attribute: &Attribute) -> Result<Duration, PolicyError> {
+        match self.string(attribute)?.trim() {
+            "" => Ok(Duration::ZERO),
+            text => parse_duration(text).or_else(|reason| self.fail(attribute, reason)),
+        }
     }
 
     fn string<'b>(&self, attribute: &'b Attribute) -> Result<&'b str, PolicyError> {
@@ -245,30 +279,14 @@ impl Reader<'_> {
     }
 
     fn number(&self, attribute: &Attribute) -> Result<u64, PolicyError> {
-        evaluate(&attribute.value).map_or_else(|| self.wrong_type(attribute, "a whole number, 0 or more"), Ok)
+        match evaluate(&attribute.value) {
+            Some(number) => Ok(number),
+            None => self.wrong_type(attribute, "a whole number, 0 or more"),
+        }
     }
 
     fn wrong_type<T>(&self, attribute: &Attribute, expected: &str) -> Result<T, PolicyError> {
         self.fail(attribute, format!("`{}` must be {expected}", attribute.key.as_str()))
-    }
-
-    /// The parser recurses, so nesting that no policy has is refused before it can use up the stack.
-    fn check_depth(&self) -> Result<(), PolicyError> {
-        let mut depth = 0_usize;
-        for (index, line) in self.text.lines().enumerate() {
-            for byte in line.split('#').next().unwrap_or_default().bytes() {
-                depth =
-                    (depth + usize::from(b"([{".contains(&byte))).saturating_sub(usize::from(b")]}".contains(&byte)));
-                if depth > 32 {
-                    return Err(PolicyError {
-                        path: None,
-                        line: Some(index + 1),
-                        message: "brackets nest too deeply".into(),
-                    });
-                }
-            }
-        }
-        Ok(())
     }
 
     fn line(&self, at: &impl Span) -> usize {
@@ -277,7 +295,7 @@ impl Reader<'_> {
     }
 
     fn fail<T>(&self, at: &impl Span, message: String) -> Result<T, PolicyError> {
-        Err(PolicyError { path: None, line: Some(self.line(at)), message })
+        Err(PolicyError::at(self.line(at), message))
     }
 }
 
@@ -286,7 +304,7 @@ fn evaluate(expression: &Expression) -> Option<u64> {
     use hcl_edit::expr::BinaryOperator::{Mul, Plus};
     match expression {
         Expression::Number(number) => {
-            let whole = || number.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0).map(|it| it as u64);
+            let whole = || number.as_f64().filter(|real| *real >= 0.0 && real.fract() == 0.0).map(|real| real as u64);
             number.as_u64().or_else(whole)
         }
         Expression::String(text) => text.trim().parse().ok(),
@@ -299,3 +317,6 @@ fn evaluate(expression: &Expression) -> Option<u64> {
         _ => None,
     }
 }
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
+const MAX_DEPTH: usize = 32;

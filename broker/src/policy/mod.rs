@@ -1,64 +1,59 @@
-//! Rights, retention and function bindings.
+//! The policy file: rights, retention and function bindings, fixed when the broker starts.
+//!
+//! `file.rs` reads HCL into the records of [`blocks`], and [`Policy`] answers the broker's questions from those. The
+//! policies that admin routes set while the broker runs are in [`crate::engine::policies`].
 
+pub(crate) mod blocks;
 #[cfg(feature = "policy")]
-mod duration;
+pub(crate) mod duration;
 #[cfg(feature = "policy")]
-mod file;
+pub(crate) mod file;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
-#[cfg(feature = "policy")]
-pub use duration::parse_duration;
-#[cfg(feature = "policy")]
-pub use file::PolicyError;
 use geminga_proto::TopicName;
+
+use self::blocks::{Action, Binding, Blocks, Function, NamespaceRules, Security};
+#[cfg(feature = "policy")]
+use self::file::PolicyError;
+use crate::names::Domain;
 
 /// Rights, retention and function bindings. The default allows everything and keeps everything.
 ///
 /// With the feature `policy` it is read from HCL, by `Policy::from_file` or [`str::parse`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    pub(crate) security: Option<Security>,
-    /// By `persistent://tenant/namespace`, or `non-persistent://…`.
-    pub(crate) namespaces: BTreeMap<String, NamespaceRules>,
-    pub(crate) functions: BTreeMap<String, Function>,
-    pub(crate) bindings: Vec<Binding>,
+    blocks: Blocks,
 }
 
 impl Policy {
-    pub(crate) fn rules(&self, topic: &TopicName) -> Option<&NamespaceRules> {
-        self.namespace_rules(topic.is_persistent(), topic.namespace())
+    /// Reads a policy file. Scripts are looked for from the working directory, and failing that beside the file.
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be read, is empty, is not HCL, or has a block or an attribute that is unknown, repeated, missing
+    /// or of the wrong type. The error names the line. Scripts are not read until the broker starts.
+    #[cfg(feature = "policy")]
+    pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self, PolicyError> {
+        Ok(Self { blocks: file::read(path.as_ref())? })
     }
 
-    fn namespace_rules(&self, persistent: bool, namespace: &str) -> Option<&NamespaceRules> {
-        if self.namespaces.is_empty() {
-            return None;
-        }
-        self.namespaces.get(&format!("{}persistent://{namespace}", if persistent { "" } else { "non-" }))
-    }
+    // Rights
 
-    /// Whether what a binding writes can come back to its source, through other bindings or at once.
-    pub(crate) fn leads_back(&self, binding: &Binding) -> bool {
-        let (mut seen, mut open) = (BTreeSet::new(), vec![binding.target.base()]);
-        while let Some(topic) = open.pop() {
-            if seen.insert(topic.clone()) {
-                open.extend(self.bindings.iter().filter(|it| it.source.base() == topic).map(|it| it.target.base()));
-            }
-        }
-        seen.contains(&binding.source.base())
+    pub(crate) fn has_security(&self) -> bool {
+        self.blocks.security.is_some()
     }
 
     pub(crate) fn is_strict(&self) -> bool {
-        self.security == Some(Security::Strict)
+        self.blocks.security == Some(Security::Strict)
     }
 
-    pub(crate) fn allows(&self, roles: &[String], action: Action, persistent: bool, namespace: &str) -> bool {
+    pub(crate) fn allows(&self, roles: &[String], action: Action, domain: Domain, namespace: &str) -> bool {
         if !self.is_strict() {
             return true;
         }
-        let Some(rules) = self.namespace_rules(persistent, namespace) else { return false };
+        let Some(rules) = self.namespace_rules(domain, namespace) else { return false };
         let listed = |list: &[String]| roles.iter().any(|role| list.contains(role));
         match action {
             Action::Produce => listed(&rules.produce),
@@ -67,44 +62,84 @@ impl Policy {
             Action::Manage => listed(&rules.produce) && listed(&rules.consume),
         }
     }
+
+    // Namespaces
+
+    /// The namespaces that have a block, as `tenant/namespace`.
+    pub(crate) fn listed_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.blocks.namespaces.keys().filter_map(|name| Some(name.split_once("://")?.1))
+    }
+
+    pub(crate) fn rules(&self, topic: &TopicName) -> Option<&NamespaceRules> {
+        self.namespace_rules(Domain::of(topic), topic.namespace())
+    }
+
+    fn namespace_rules(&self, domain: Domain, namespace: &str) -> Option<&NamespaceRules> {
+        // Maintenance asks for every topic, and most brokers have no policy, so the key is not built for nothing.
+        if self.blocks.namespaces.is_empty() {
+            return None;
+        }
+        self.blocks.namespaces.get(&domain.qualify(namespace))
+    }
+
+    // Functions
+
+    pub(crate) fn functions(&self) -> &BTreeMap<String, Function> {
+        &self.blocks.functions
+    }
+
+    pub(crate) fn bindings(&self) -> &[Binding] {
+        &self.blocks.bindings
+    }
+
+    /// The names of the subscriptions through which bindings read a plain topic or a partition.
+    pub(crate) fn subscriptions_on(&self, topic: &TopicName) -> Vec<Arc<str>> {
+        self.bindings().iter().filter(|binding| binding.reads(topic)).map(Binding::subscription_name).collect()
+    }
+
+    /// The index of the binding that reads a topic through this subscription.
+    pub(crate) fn binding_of(&self, topic: &TopicName, subscription: &str) -> Option<usize> {
+        self.bindings().iter().position(|binding| binding.reads(topic) && *binding.subscription_name() == *subscription)
+    }
+
+    /// Whether what a binding writes can come back to its source, through other bindings or at once.
+    pub(crate) fn leads_back(&self, binding: &Binding) -> bool {
+        let mut reached = BTreeSet::new();
+        let mut to_follow = vec![binding.target.base()];
+        while let Some(topic) = to_follow.pop() {
+            if reached.insert(topic.clone()) {
+                let readers = self.bindings().iter().filter(|next| next.source.base() == topic);
+                to_follow.extend(readers.map(|next| next.target.base()));
+            }
+        }
+        reached.contains(&binding.source.base())
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Security {
-    Open,
-    Strict,
+#[cfg(feature = "policy")]
+impl std::str::FromStr for Policy {
+    type Err = PolicyError;
+
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        Ok(Self { blocks: file::parse(text)? })
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
-    Produce,
-    Consume,
-    /// Lookups, listings and statistics: either right will do.
-    Look,
-    /// Deleting and reshaping topics: it takes both rights.
-    Manage,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NamespaceRules {
-    pub(crate) produce: Vec<String>,
-    pub(crate) consume: Vec<String>,
-    pub(crate) retention: Option<Duration>,
-    pub(crate) subscription_timeout: Option<Duration>,
-}
+    #[test]
+    fn bindings_read_their_sources_partitions_and_only_those_in_a_circle_lead_back() {
+        let name = |text| TopicName::parse(text).unwrap();
+        let binding = |(source, target)| Binding { source: name(source), function: "f".into(), target: name(target) };
+        let bindings = [("a", "b"), ("b", "c"), ("c", "b")].map(binding).into();
+        let policy = Policy { blocks: Blocks { bindings, ..Blocks::default() } };
+        let leads_back: Vec<_> = policy.bindings().iter().map(|binding| policy.leads_back(binding)).collect();
+        assert_eq!(leads_back, [false, true, true]);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Function {
-    pub(crate) path: PathBuf,
-    /// Where the policy names the script.
-    pub(crate) origin: String,
-    pub(crate) max_runtime: Option<Duration>,
-    pub(crate) max_memory: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Binding {
-    pub(crate) source: TopicName,
-    pub(crate) function: String,
-    pub(crate) target: TopicName,
+        let partition = name("c-partition-1");
+        assert_eq!(policy.subscriptions_on(&partition), ["__function:f:persistent://public/default/b".into()]);
+        assert_eq!(policy.binding_of(&partition, "__function:f:persistent://public/default/b"), Some(2));
+    }
 }

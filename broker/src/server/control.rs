@@ -1,40 +1,53 @@
-//! How other threads reach the server's.
+//! How other threads reach the server's: the broker's handle, the HTTP thread, and the workers that run functions.
 
 use std::sync::{Arc, mpsc};
 
 use mio::Waker;
 
-use super::Server;
-use crate::Error;
+use super::event_loop::{Call, Server};
+use crate::error::Error;
 
-pub(super) type Call = Box<dyn FnOnce(&mut Server) + Send>;
-
-/// Runs calls on the server's thread.
+/// Runs calls on the server's thread, between its turns. So nothing in the server needs a lock.
 #[derive(Clone, Debug)]
 pub(crate) struct Control {
-    pub(super) calls: mpsc::Sender<Call>,
-    pub(super) waker: Arc<Waker>,
+    calls: mpsc::Sender<Call>,
+    waker: Arc<Waker>,
 }
 
 impl Control {
-    /// Queues a call without waiting for it.
+    pub(crate) fn of(server: &Server) -> Self {
+        let (calls, waker) = server.inbox();
+        Self { calls, waker }
+    }
+
+    /// Queues a call without waiting for it. It is dropped if the server has ended.
     pub(crate) fn post(&self, call: impl FnOnce(&mut Server) + Send + 'static) {
         if self.calls.send(Box::new(call)).is_ok() {
             _ = self.waker.wake();
         }
     }
 
+    /// Queues a call, and gives its result to `reply`. By then the server has written whatever the call caused, so the
+    /// caller may rely on the clients having been told.
+    pub(crate) fn ask<T>(
+        &self,
+        call: impl FnOnce(&mut Server) -> T + Send + 'static,
+        reply: impl FnOnce(T) + Send + 'static,
+    ) {
+        self.post(move |server| {
+            let outcome = call(server);
+            server.commit_and_deliver();
+            reply(outcome);
+        });
+    }
+
+    /// [`Self::ask`] for a thread that can wait.
     pub(crate) fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut Server) -> T + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, answer) = mpsc::sync_channel(1);
-        self.post(move |server| {
-            let outcome = call(server);
-            // The caller may rely on its clients having been told.
-            server.settle();
-            _ = reply.send(outcome);
-        });
+        self.ask(call, move |outcome| _ = reply.send(outcome));
         answer.recv().map_err(|_| Error::ShutDown)
     }
 }

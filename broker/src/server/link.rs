@@ -1,20 +1,24 @@
-//! One accepted socket, with or without TLS.
+//! One accepted socket, with or without TLS, and how long it has kept the broker waiting.
 
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::time::Duration;
 
+use mio::Registry;
 use mio::net::TcpStream;
 
 use super::tls::Session;
+use crate::time::millis;
 
+/// The socket under one of the engine's connections. Its times are steady ones.
 pub(super) struct Link {
-    pub(super) socket: TcpStream,
+    socket: TcpStream,
     tls: Option<Session>,
     /// Whether a read may find something. Readiness is reported on its edge, so it is remembered here.
-    pub(super) readable: bool,
-    /// The steady time of the last read that brought something.
-    pub(super) read_at: u64,
+    readable: bool,
+    /// When a read last brought something.
+    read_at: u64,
     /// Since when the socket has taken nothing, though output waits.
-    pub(super) stuck_since: Option<u64>,
+    stuck_since: Option<u64>,
 }
 
 impl Link {
@@ -22,23 +26,84 @@ impl Link {
         Self { socket, tls, readable: false, read_at: now, stuck_since: None }
     }
 
-    pub(super) fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.tls {
-            Some(tls) => tls.read(&mut self.socket, buffer),
-            None => self.socket.read(buffer),
-        }
+    pub(super) fn is_readable(&self) -> bool {
+        self.readable
     }
 
-    pub(super) fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        match &mut self.tls {
-            Some(tls) => tls.write(&mut self.socket, slices),
-            None => self.socket.write_vectored(slices),
+    /// Notes that the socket has something to read, and says whether that is news.
+    pub(super) fn mark_readable(&mut self) -> bool {
+        !std::mem::replace(&mut self.readable, true)
+    }
+
+    pub(super) fn is_stuck(&self) -> bool {
+        self.stuck_since.is_some()
+    }
+
+    pub(super) fn read(&mut self, buffer: &mut [u8], now: u64) -> io::Result<usize> {
+        let outcome = match &mut self.tls {
+            Some(tls) => tls.read(&mut self.socket, buffer),
+            None => self.socket.read(buffer),
+        };
+        match &outcome {
+            Ok(_) => self.read_at = now,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
+            Err(_) => {}
         }
+        outcome
+    }
+
+    /// Writes at least one byte, or fails.
+    pub(super) fn write(&mut self, slices: &[IoSlice<'_>], now: u64) -> io::Result<usize> {
+        let written = self.attempt(now, |socket, tls| match tls {
+            Some(tls) => tls.write(socket, slices),
+            None => socket.write_vectored(slices),
+        })?;
+        if written == 0 { Err(ErrorKind::WriteZero.into()) } else { Ok(written) }
     }
 
     /// Writes what TLS has buffered.
-    pub(super) fn flush(&mut self) -> io::Result<()> {
-        self.tls.as_mut().map_or(Ok(()), |tls| tls.flush(&mut self.socket))
+    pub(super) fn flush(&mut self, now: u64) -> io::Result<()> {
+        self.attempt(now, |socket, tls| tls.map_or(Ok(()), |tls| tls.flush(socket)))
+    }
+
+    /// Tries a write until no signal interrupts it, and notes whether the socket took anything.
+    fn attempt<T>(
+        &mut self,
+        now: u64,
+        mut write: impl FnMut(&mut TcpStream, Option<&mut Session>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            match write(&mut self.socket, self.tls.as_mut()) {
+                Ok(value) => {
+                    self.stuck_since = None;
+                    return Ok(value);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    self.stuck_since.get_or_insert(now);
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Why the link is to be closed, if it is past a timeout. Time between frames does not count, or a quiet client
+    /// would be cut off between two pings.
+    pub(super) fn overdue(&self, timeouts: Timeouts, mid_frame: bool, now: u64) -> Option<&'static str> {
+        let is_past =
+            |since: u64, limit: Option<Duration>| limit.is_some_and(|limit| now.saturating_sub(since) >= millis(limit));
+        if self.stuck_since.is_some_and(|since| is_past(since, timeouts.write)) {
+            return Some("the client has stopped reading");
+        }
+        // While there is something to read, it is the broker that keeps the client waiting.
+        if mid_frame && !self.readable && is_past(self.read_at, timeouts.read) {
+            return Some("the client has paused in the middle of a frame");
+        }
+        None
+    }
+
+    pub(super) fn close(mut self, registry: &Registry) {
+        _ = registry.deregister(&mut self.socket);
     }
 }
 
@@ -47,5 +112,37 @@ impl Drop for Link {
         if let Some(tls) = &mut self.tls {
             tls.close(&mut self.socket);
         }
+    }
+}
+
+/// `None` is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Timeouts {
+    /// How long a client may pause in its handshake or in the middle of a frame.
+    pub(crate) read: Option<Duration>,
+    /// How long a client may take nothing of what waits for it.
+    pub(crate) write: Option<Duration>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pause_inside_a_frame_and_a_socket_that_takes_nothing_time_out() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut link = Link::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap(), None, 0);
+        let timeouts = Timeouts { read: Some(Duration::from_millis(10)), write: Some(Duration::from_millis(20)) };
+        assert!(link.overdue(timeouts, true, 9).is_none() && link.overdue(timeouts, true, 10).is_some());
+        assert!(link.overdue(timeouts, false, 1000).is_none());
+        assert!(link.mark_readable() && !link.mark_readable());
+        assert!(link.overdue(timeouts, true, 1000).is_none());
+
+        for now in [100, 110] {
+            assert!(link.attempt::<()>(now, |_, _| Err(ErrorKind::WouldBlock.into())).is_err());
+        }
+        assert!(link.overdue(timeouts, false, 119).is_none() && link.overdue(timeouts, false, 120).is_some());
+        link.flush(120).unwrap();
+        assert!(!link.is_stuck());
     }
 }

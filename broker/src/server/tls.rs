@@ -41,11 +41,14 @@ impl Acceptor {
     }
 }
 
+/// The TLS state of one connection.
 pub(super) struct Session(Box<ServerConnection>);
 
 impl Session {
+    /// Reads plain bytes. It fails with `Interrupted` to give other connections a turn, and with `InvalidData` if the
+    /// client breaks TLS.
     pub(super) fn read(&mut self, socket: &mut TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
-        for _ in 0..64 {
+        for _ in 0..READS_WITHOUT_DATA {
             match self.0.reader().read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 outcome => return outcome,
@@ -63,6 +66,8 @@ impl Session {
         Err(ErrorKind::Interrupted.into())
     }
 
+    /// Takes plain bytes only once all earlier records are on the socket, so that TLS buffers little, and a client that
+    /// does not read holds its output back in the engine, where it is counted.
     pub(super) fn write(&mut self, socket: &mut TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.flush(socket)?;
         self.0.writer().write_vectored(slices)
@@ -80,3 +85,5 @@ impl Session {
         _ = self.flush(socket);
     }
 }
+
+const READS_WITHOUT_DATA: usize = 64;

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::Bytes;
+use super::{Commit, Key, Store, StoreError, Trim};
+use crate::entry::Entry;
+use crate::ids::LogId;
 
-use super::{Commit, Key, LogId, Store, StoreError};
-use crate::engine::Entry;
-
+/// Logs and records in memory. They outlive a restart of the engine, but not the process.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryStore {
     logs: BTreeMap<LogId, VecDeque<Entry>>,
     records: BTreeMap<Key, Vec<u8>>,
-    /// The bytes of all entries, and at how many new messages are refused.
+    /// The memory that all entries take.
     size: u64,
+    /// The size at which new messages are refused.
     max_size: Option<u64>,
 }
 
@@ -32,23 +33,23 @@ impl Store for MemoryStore {
         // Only a compacted log has gaps, so the first guess is usually right.
         let first = entries.front().map_or(0, |entry| entry.offset);
         let guess = usize::try_from(offset.saturating_sub(first)).ok().and_then(|index| entries.get(index));
-        Ok(guess
-            .filter(|entry| entry.offset == offset)
-            .or_else(|| entries.get(entries.partition_point(|entry| entry.offset < offset)))
-            .cloned())
+        if let Some(entry) = guess.filter(|entry| entry.offset == offset) {
+            return Ok(Some(entry.clone()));
+        }
+        Ok(entries.get(entries.partition_point(|entry| entry.offset < offset)).cloned())
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<(), StoreError> {
         for (log, entry) in &commit.appends {
-            // A slice would keep the whole of a connection's read buffer alive.
-            let entry = Entry { data: Bytes::copy_from_slice(&entry.data), ..entry.clone() };
-            self.size += weight(&entry);
-            self.logs.entry(*log).or_default().push_back(entry);
+            let entries = self.logs.entry(*log).or_default();
+            debug_assert!(entries.back().is_none_or(|last| last.offset < entry.offset), "offsets rise within a log");
+            entries.push_back(entry.detached());
+            self.size += entry.weight() as u64;
         }
-        for (log, below) in &commit.trims {
+        for Trim { log, below } in &commit.trims {
             let Some(entries) = self.logs.get_mut(log) else { continue };
             let trimmed = entries.drain(..entries.partition_point(|entry| entry.offset < *below));
-            self.size -= trimmed.map(|entry| weight(&entry)).sum::<u64>();
+            self.size -= trimmed.map(|entry| entry.weight() as u64).sum::<u64>();
             if entries.is_empty() {
                 self.logs.remove(log);
             }
@@ -67,6 +68,21 @@ impl Store for MemoryStore {
     }
 }
 
-fn weight(entry: &Entry) -> u64 {
-    (entry.data.len() + size_of::<Entry>()) as u64
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOG: LogId = LogId(1);
+
+    #[test]
+    fn a_read_finds_the_next_entry_across_a_gap_and_a_trim_makes_room() {
+        let mut store = MemoryStore::new(Some(1));
+        let appends = [3, 4, 9].map(|offset| (LOG, Entry::sample(offset, "k", "v"))).into();
+        store.commit(&Commit { appends, ..Commit::default() }).unwrap();
+        let found = [0, 4, 5, 10].map(|offset| store.read(LOG, offset).unwrap().map(|entry| entry.offset));
+        assert_eq!(found, [Some(3), Some(4), Some(9), None]);
+        assert!(!store.has_room());
+        store.commit(&Commit { trims: vec![Trim { log: LOG, below: u64::MAX }], ..Commit::default() }).unwrap();
+        assert!(store.has_room());
+    }
 }

@@ -1,24 +1,21 @@
 //! Where entries and records are kept.
 //!
 //! A store holds *logs* of entries, which it reads back on demand, and small *records*, which the engine loads once.
-//! Every change arrives as one [`Commit`], so a store that syncs once per commit has group commit.
+//! It knows nothing of what they mean. Every change arrives as one [`Commit`], so a store that syncs once per commit
+//! has group commit.
+//!
+//! [`memory`] is the default. With the feature `sqlite`, the module of that name keeps everything in one file.
 
+pub(crate) mod memory;
 #[cfg(feature = "sqlite")]
-mod database;
-mod memory;
-#[cfg(feature = "sqlite")]
-mod segment;
-#[cfg(feature = "sqlite")]
-mod sqlite;
+pub(crate) mod sqlite;
 
-use std::fmt;
+use std::sync::Arc;
 
-pub(crate) use memory::MemoryStore;
-#[cfg(feature = "sqlite")]
-pub(crate) use sqlite::SqliteStore;
+use crate::entry::{Entry, Traffic};
+use crate::ids::{LogId, TxnId};
 
-use crate::engine::Entry;
-
+/// What the engine needs of a store. It calls these on its own thread, and waits for them.
 pub(crate) trait Store: Send {
     /// Every record, in key order.
     fn records(&mut self) -> Result<Vec<(Key, Vec<u8>)>, StoreError>;
@@ -27,8 +24,8 @@ pub(crate) trait Store: Send {
     fn read(&mut self, log: LogId, offset: u64) -> Result<Option<Entry>, StoreError>;
 
     /// How many messages and bytes a log had taken before the entry at `offset`.
-    fn totals_before(&mut self, log: LogId, offset: u64) -> Option<(u64, u64)> {
-        self.read(log, offset).ok()?.map(|entry| (entry.messages_before, entry.bytes_before))
+    fn totals_before(&mut self, log: LogId, offset: u64) -> Option<Traffic> {
+        self.read(log, offset).ok()?.map(|entry| entry.traffic_before())
     }
 
     /// Applies all of `commit` durably, or none of it.
@@ -50,8 +47,7 @@ pub(crate) trait Store: Send {
 pub(crate) struct Commit {
     /// Entries to add. Within a log their offsets rise.
     pub(crate) appends: Vec<(LogId, Entry)>,
-    /// Logs whose entries below an offset are no longer needed. `u64::MAX` removes the log.
-    pub(crate) trims: Vec<(LogId, u64)>,
+    pub(crate) trims: Vec<Trim>,
     /// Records to write, or with `None` to delete.
     pub(crate) records: Vec<(Key, Option<Vec<u8>>)>,
 }
@@ -62,9 +58,13 @@ impl Commit {
     }
 }
 
-/// Names a log. A topic is known by the id of its log, and ids are never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LogId(pub(crate) u64);
+/// The entries of a log below an offset are no longer needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Trim {
+    pub(crate) log: LogId,
+    /// `u64::MAX` removes the log.
+    pub(crate) below: u64,
+}
 
 /// Names a record. Owners sort before what they own, so records can be loaded in key order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,30 +74,18 @@ pub(crate) enum Key {
     Namespace(String),
     Partitioned(String),
     Topic(LogId),
-    Cursor(LogId, std::sync::Arc<str>),
-    Sequence(LogId, std::sync::Arc<str>),
+    /// A durable subscription, by its name.
+    Cursor(LogId, Arc<str>),
+    /// A de-duplication mark, by its producer's name.
+    Sequence(LogId, Arc<str>),
+    /// Where an aborted transaction's entries lie in one topic.
     Aborted(LogId, TxnId),
+    /// One version of a topic's schema.
     Schema(String, u64),
     Transaction(TxnId),
 }
 
-/// A transaction: its coordinator, and a number that the coordinator chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TxnId(pub(crate) u64, pub(crate) u64);
-
-impl TxnId {
-    /// Presence counts, since (0, 0) is a valid id.
-    pub(crate) fn from_halves(most: Option<u64>, least: Option<u64>) -> Option<Self> {
-        Some(Self(most?, least?))
-    }
-}
-
-impl fmt::Display for TxnId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({},{})", self.0, self.1)
-    }
-}
-
+/// Why the store could not be read or written, in words for an operator.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct StoreError(pub(crate) String);

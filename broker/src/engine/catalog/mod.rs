@@ -1,0 +1,417 @@
+//! Everything that has a name: namespaces, partitioned topics and topics, and through those their subscriptions.
+
+pub(crate) mod namespaces;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use geminga_proto::{ErrorCode, TopicName};
+use prost::Message;
+
+use self::namespaces::Namespaces;
+use super::handles::SubscriptionId;
+use super::journal::Journal;
+use super::policies::AppliedPolicies;
+use super::records::Partitioned;
+use super::refusal::{Refusal, refuse};
+use super::subscription::Subscription;
+use super::topic::Topic;
+use crate::error::Error;
+use crate::ids::LogId;
+use crate::names::{Domain, is_coordinator_topic, parse_topic};
+use crate::settings::Settings;
+use crate::store::Key;
+
+/// The broker's topics, by id and by name, and the rules for which names may be given to new ones.
+///
+/// A name is that of a plain topic or of a partitioned one, never both. A partitioned topic is only a count: each of
+/// its partitions is a [`Topic`] named `…-partition-N`. Once a client has opened something, the engine finds its topic
+/// by id.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    namespaces: Namespaces,
+    partitioned: BTreeMap<String, Partitioned>,
+    ids: BTreeMap<String, LogId>,
+    topics: BTreeMap<LogId, Topic>,
+}
+
+impl Catalog {
+    /// Takes one of its records from the store. Those of a topic follow the topic's own. It is `None` for a damaged
+    /// one.
+    pub(crate) fn load(&mut self, key: &Key, value: &[u8], calendar: u64) -> Option<()> {
+        match key {
+            Key::Tenant(name) => self.namespaces.load_tenant(name, Message::decode(value).ok()?),
+            Key::Namespace(name) => self.namespaces.load_namespace(name, Message::decode(value).ok()?),
+            Key::Partitioned(name) => {
+                self.partitioned.insert(name.clone(), Message::decode(value).ok()?);
+            }
+            Key::Topic(id) => self.insert(Topic::from_record(*id, Message::decode(value).ok()?)?),
+            Key::Cursor(id, name) => {
+                self.topics.get_mut(id)?.load_subscription(name.clone(), Message::decode(value).ok()?, calendar);
+            }
+            Key::Sequence(id, name) => {
+                self.topics.get_mut(id)?.deduplication_mut().load(name.clone(), Message::decode(value).ok()?, calendar);
+            }
+            Key::Aborted(id, txn) => self.topics.get_mut(id)?.load_aborted(*txn, Message::decode(value).ok()?),
+            Key::Counters | Key::Schema(..) | Key::Transaction(_) => unreachable!("{key:?} is another part's"),
+        }
+        Some(())
+    }
+
+    /// The present value of one of its records, or `None` if what that describes is gone.
+    pub(crate) fn encode(&self, key: &Key) -> Option<Vec<u8>> {
+        Some(match key {
+            Key::Tenant(name) => self.namespaces.tenant(name).ok()?.encode_to_vec(),
+            Key::Namespace(name) => self.namespaces.get(name)?.encode_to_vec(),
+            Key::Partitioned(name) => self.partitioned.get(name)?.encode_to_vec(),
+            Key::Topic(id) => self.get(*id)?.to_record().encode_to_vec(),
+            Key::Cursor(id, name) => self.get(*id)?.subscription(name)?.to_record()?.encode_to_vec(),
+            Key::Sequence(id, name) => self.get(*id)?.deduplication().record(name)?.encode_to_vec(),
+            Key::Aborted(id, txn) => self.get(*id)?.log().aborted_record(*txn)?.encode_to_vec(),
+            Key::Counters | Key::Schema(..) | Key::Transaction(_) => unreachable!("{key:?} is another part's"),
+        })
+    }
+
+    // Namespaces
+
+    pub(crate) fn namespaces(&self) -> &Namespaces {
+        &self.namespaces
+    }
+
+    pub(crate) fn namespaces_mut(&mut self) -> &mut Namespaces {
+        &mut self.namespaces
+    }
+
+    /// Adds the namespaces that every broker has, and those that the policy file lists. One that has topics is there
+    /// even if the file no longer lists it. They are stored only once they are changed, so that starting writes
+    /// nothing.
+    pub(crate) fn add_standard_namespaces<'a>(&mut self, listed: impl Iterator<Item = &'a str>) {
+        for namespace in listed.chain(["public/default", "pulsar/system"]) {
+            self.namespaces.assume(namespace);
+        }
+        let used: BTreeSet<_> = self.topics.values().map(|topic| topic.name().namespace()).collect();
+        for namespace in used {
+            self.namespaces.assume(namespace);
+        }
+    }
+
+    /// Refuses a namespace that does not exist and is not created by its first topic.
+    pub(crate) fn check_namespace(&self, name: &str, settings: &Settings) -> Result<(), Refusal> {
+        if settings.auto_create_namespaces || self.namespaces.get(name).is_some() {
+            return Ok(());
+        }
+        refuse(ErrorCode::TopicNotFound, format!("Policies {name} not found"))
+    }
+
+    /// Deletes a namespace whose topics are gone.
+    pub(crate) fn delete_namespace(&mut self, name: &str, journal: &mut Journal) {
+        debug_assert!(self.base_names_in(name).is_empty());
+        self.namespaces.delete(name, journal);
+    }
+
+    /// The plain topics and the partitions of a namespace, in order of name.
+    pub(crate) fn topics_in(&self, namespace: &str, domain: Domain) -> impl Iterator<Item = &TopicName> + use<'_> {
+        in_namespace(&self.ids, namespace, domain).map(|(_, &id)| self.topic(id).name())
+    }
+
+    pub(crate) fn partitioned_in(&self, namespace: &str, domain: Domain) -> impl Iterator<Item = &str> + use<'_> {
+        in_namespace(&self.partitioned, namespace, domain).map(|(name, _)| name.as_str())
+    }
+
+    /// The plain and the partitioned topics of a namespace, in both domains.
+    pub(crate) fn base_names_in(&self, namespace: &str) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for domain in Domain::ALL {
+            names.extend(self.topics_in(namespace, domain).map(|topic| topic.base().to_string()));
+            names.extend(self.partitioned_in(namespace, domain).map(str::to_owned));
+        }
+        names
+    }
+
+    pub(crate) fn policies_of<'a>(&'a self, topic: &'a Topic) -> AppliedPolicies<'a> {
+        AppliedPolicies::new(topic.policies(), self.namespaces.get(topic.name().namespace()))
+    }
+
+    // Finding topics and subscriptions
+
+    /// A topic by an id that may have outlived it, such as one in a timer or in a transaction.
+    pub(crate) fn get(&self, id: LogId) -> Option<&Topic> {
+        self.topics.get(&id)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: LogId) -> Option<&mut Topic> {
+        self.topics.get_mut(&id)
+    }
+
+    /// A topic that is known to exist: it has just been found, or something is attached to it.
+    pub(crate) fn topic(&self, id: LogId) -> &Topic {
+        self.get(id).expect("handles are detached before their topic is deleted")
+    }
+
+    pub(crate) fn topic_mut(&mut self, id: LogId) -> &mut Topic {
+        self.get_mut(id).expect("handles are detached before their topic is deleted")
+    }
+
+    /// A subscription that is known to exist.
+    pub(crate) fn subscription(&self, id: &SubscriptionId) -> &Subscription {
+        self.topic(id.topic).subscription(&id.name).expect("consumers are detached before their subscription goes")
+    }
+
+    pub(crate) fn subscription_mut(&mut self, id: &SubscriptionId) -> &mut Subscription {
+        let topic = self.topic_mut(id.topic);
+        topic.subscription_mut(&id.name).expect("consumers are detached before their subscription goes")
+    }
+
+    /// The plain topic or the partition with this full name.
+    pub(crate) fn find(&self, name: &str) -> Option<&Topic> {
+        self.ids.get(name).map(|&id| self.topic(id))
+    }
+
+    /// Every plain topic and partition, oldest first.
+    pub(crate) fn ids(&self) -> Vec<LogId> {
+        self.topics.keys().copied().collect()
+    }
+
+    pub(crate) fn topics_mut(&mut self) -> impl Iterator<Item = &mut Topic> {
+        self.topics.values_mut()
+    }
+
+    pub(crate) fn topics_by_name(&self) -> impl Iterator<Item = &Topic> {
+        self.ids.values().map(|&id| self.topic(id))
+    }
+
+    /// How many partitions a topic has, if it is a partitioned one.
+    pub(crate) fn partitions(&self, name: &TopicName) -> Option<u32> {
+        self.partitioned.get(name.as_str()).map(|partitioned| partitioned.count)
+    }
+
+    /// What a name in an admin call stands for: one topic, or the partitions of one.
+    pub(crate) fn resolve(&self, name: &TopicName) -> Result<Vec<LogId>, Error> {
+        if let Some(&id) = self.ids.get(name.as_str()) {
+            return Ok(vec![id]);
+        }
+        let count = self.partitions(name).ok_or_else(|| Error::NotFound(format!("topic {name}")))?;
+        Ok((0..count).filter_map(|index| self.ids.get(name.partition(index).as_str()).copied()).collect())
+    }
+
+    /// A subscription on each of a topic's partitions that has it. There is at least one.
+    pub(crate) fn resolve_subscription(&self, topic: &str, name: &str) -> Result<Vec<SubscriptionId>, Error> {
+        let mut ids = self.resolve(&parse_topic(topic)?)?;
+        ids.retain(|&id| self.topic(id).subscription(name).is_some());
+        if ids.is_empty() {
+            return Err(Error::NotFound(format!("subscription {name} of {topic}")));
+        }
+        Ok(ids.into_iter().map(|id| SubscriptionId::new(id, name)).collect())
+    }
+
+    /// How many entries a subscription has not wholly acknowledged, over all of a topic's partitions.
+    pub(crate) fn backlog(&self, topic: &str, subscription: &str) -> Result<u64, Error> {
+        let ids = self.resolve_subscription(topic, subscription)?;
+        Ok(ids.iter().map(|id| self.topic(id.topic).backlog(self.subscription(id))).sum())
+    }
+
+    // Creating and deleting topics
+
+    /// Refuses to create a topic for the producer or consumer that is the first to ask for it.
+    pub(crate) fn check_first_use(
+        &self,
+        name: &TopicName,
+        may_create: bool,
+        settings: &Settings,
+    ) -> Result<(), Refusal> {
+        self.check_namespace(name.namespace(), settings)?;
+        if self.partitions(name).is_some() || is_coordinator_topic(name) {
+            let message = format!("Found partitioned metadata for non-partitioned topic: {name}");
+            return refuse(ErrorCode::NotAllowedError, message);
+        }
+        if !may_create || !settings.auto_create_topics {
+            return refuse(ErrorCode::TopicNotFound, format!("Topic {name} does not exist"));
+        }
+        if self.is_stray_partition(name) {
+            let base = name.base();
+            let code =
+                if self.partitions(&base).is_some() { ErrorCode::TopicNotFound } else { ErrorCode::NotAllowedError };
+            return refuse(code, format!("{base} has no partition {name}"));
+        }
+        Ok(())
+    }
+
+    /// Fails unless an admin call may create this topic: a plain one, or with `partitions` a partitioned one.
+    pub(crate) fn check_new(
+        &self,
+        name: &TopicName,
+        partitions: Option<u32>,
+        settings: &Settings,
+    ) -> Result<(), Error> {
+        if self.check_namespace(name.namespace(), settings).is_err() {
+            return Err(Error::NotFound(format!("namespace {}", name.namespace())));
+        }
+        if self.resolve(name).is_ok() || is_coordinator_topic(name) {
+            return Err(Error::AlreadyExists(format!("topic {name}")));
+        }
+        if self.is_stray_partition(name) || (partitions.is_some() && name.partition_index().is_some()) {
+            return Err(Error::InvalidName(format!("{name} is named like a partition")));
+        }
+        partitions.map_or(Ok(()), check_partition_count)
+    }
+
+    /// Fails unless a partitioned topic may be given `count` partitions.
+    pub(crate) fn check_growth(&self, name: &TopicName, count: u32) -> Result<(), Error> {
+        let present = self.partitions(name).ok_or_else(|| Error::NotFound(format!("partitioned topic {name}")))?;
+        if count < present {
+            return Err(Error::NotAllowed(format!("{name} has {present} partitions, and cannot shrink to {count}")));
+        }
+        check_partition_count(count)
+    }
+
+    /// Whether this is the name of a partition that no partitioned topic has.
+    fn is_stray_partition(&self, name: &TopicName) -> bool {
+        name.partition_index().is_some_and(|index| index >= self.partitions(&name.base()).unwrap_or(0))
+    }
+
+    /// Adds a plain topic or a partition, and its namespace if that is missing.
+    pub(crate) fn add_topic(&mut self, name: &TopicName, journal: &mut Journal) -> LogId {
+        self.namespaces.ensure(name.namespace(), journal);
+        let id = journal.next_log_id();
+        self.insert(Topic::new(id, name.clone()));
+        journal.touch(Key::Topic(id));
+        tracing::debug!(topic = name.as_str(), "topic created");
+        id
+    }
+
+    fn insert(&mut self, topic: Topic) {
+        self.ids.insert(topic.name().to_string(), topic.id());
+        self.topics.insert(topic.id(), topic);
+        debug_assert_eq!(self.ids.len(), self.topics.len(), "a name stands for one topic");
+    }
+
+    /// Deletes a plain topic or a partition whose producers and subscriptions are gone, and returns its name.
+    pub(crate) fn delete_topic(&mut self, id: LogId, journal: &mut Journal) -> TopicName {
+        let topic = self.topics.remove(&id).expect("it has just been found");
+        let name = topic.name().clone();
+        self.ids.remove(name.as_str());
+        topic.delete(journal);
+        tracing::info!(topic = name.as_str(), "topic deleted");
+        name
+    }
+
+    /// Takes over what a test has put on the topics of the catalog that this one replaces.
+    pub(crate) fn keep_blocks_of(&mut self, before: &Self) {
+        for topic in self.topics.values_mut() {
+            if let Some(before) = before.get(topic.id()) {
+                topic.keep_block_of(before);
+            }
+        }
+    }
+
+    /// Makes `name` a partitioned topic, or raises its count. The partitions are then to be added.
+    pub(crate) fn set_partitions(&mut self, name: &TopicName, count: u32, journal: &mut Journal) {
+        debug_assert!(!self.ids.contains_key(name.as_str()), "a topic is plain or partitioned");
+        self.partitioned.entry(name.to_string()).or_default().count = count;
+        journal.touch(Key::Partitioned(name.to_string()));
+    }
+
+    /// Forgets that `name` is a partitioned topic, if it is one.
+    pub(crate) fn delete_partitioned(&mut self, name: &TopicName, journal: &mut Journal) {
+        if self.partitioned.remove(name.as_str()).is_some() {
+            journal.touch(Key::Partitioned(name.to_string()));
+        }
+    }
+
+    /// A topic's free labels. A partitioned topic has its own, apart from those of its partitions.
+    pub(crate) fn properties(&self, name: &TopicName) -> Result<&BTreeMap<String, String>, Error> {
+        match self.partitioned.get(name.as_str()) {
+            Some(partitioned) => Ok(&partitioned.properties),
+            None => Ok(self.topic(self.resolve(name)?[0]).properties()),
+        }
+    }
+
+    pub(crate) fn edit_properties(
+        &mut self,
+        name: &TopicName,
+        edit: impl FnOnce(&mut BTreeMap<String, String>),
+        journal: &mut Journal,
+    ) -> Result<(), Error> {
+        let before = self.properties(name)?;
+        let mut properties = before.clone();
+        edit(&mut properties);
+        if properties == *before {
+            return Ok(());
+        }
+        if let Some(partitioned) = self.partitioned.get_mut(name.as_str()) {
+            partitioned.properties = properties;
+            journal.touch(Key::Partitioned(name.to_string()));
+        } else {
+            self.topic_mut(self.ids[name.as_str()]).set_properties(properties, journal);
+        }
+        Ok(())
+    }
+}
+
+/// The part of a map, by topics' full names, that lies in one namespace.
+fn in_namespace<'a, T>(
+    map: &'a BTreeMap<String, T>,
+    namespace: &str,
+    domain: Domain,
+) -> impl Iterator<Item = (&'a String, &'a T)> + use<'a, T> {
+    let prefix = domain.qualify(namespace) + "/";
+    map.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
+}
+
+fn check_partition_count(count: u32) -> Result<(), Error> {
+    if (1..=MAX_PARTITIONS).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::NotAllowed(format!("a topic has 1 to {MAX_PARTITIONS} partitions, not {count}")))
+}
+
+const MAX_PARTITIONS: u32 = 100_000;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> TopicName {
+        parse_topic(text).unwrap()
+    }
+
+    #[test]
+    fn first_use_creates_only_partitions_that_a_partitioned_topic_has() {
+        let mut catalog = Catalog::default();
+        catalog.set_partitions(&name("p"), 2, &mut Journal::default());
+        let code =
+            |text| catalog.check_first_use(&name(text), true, &Settings::default()).err().map(|refusal| refusal.code);
+        assert_eq!(code("plain"), None);
+        assert_eq!(code("p-partition-1"), None);
+        assert_eq!(code("p-partition-2"), Some(ErrorCode::TopicNotFound));
+        assert_eq!(code("plain-partition-0"), Some(ErrorCode::NotAllowedError));
+        assert_eq!(code("p"), Some(ErrorCode::NotAllowedError));
+    }
+
+    #[test]
+    fn a_listing_keeps_to_its_namespace_and_its_domain() {
+        let mut catalog = Catalog::default();
+        let mut journal = Journal::default();
+        for text in ["t/n/a", "t/n2/b", "non-persistent://t/n/c"] {
+            catalog.add_topic(&name(text), &mut journal);
+        }
+        assert_eq!(catalog.topics_in("t/n", Domain::Persistent).collect::<Vec<_>>(), [&name("t/n/a")]);
+        assert_eq!(catalog.base_names_in("t/n").len(), 2);
+    }
+
+    #[test]
+    fn the_records_that_it_marks_rebuild_it_and_go_with_their_topic() {
+        let mut catalog = Catalog::default();
+        let mut journal = Journal::default();
+        let id = catalog.add_topic(&name("t/n/a"), &mut journal);
+        catalog.edit_properties(&name("t/n/a"), |all| all.extend([("k".into(), "v".into())]), &mut journal).unwrap();
+
+        let mut loaded = Catalog::default();
+        for key in journal.dirty_keys().filter(|key| **key != Key::Counters) {
+            loaded.load(key, &catalog.encode(key).unwrap(), 0).unwrap();
+        }
+        assert_eq!(loaded.properties(&name("t/n/a")).unwrap()["k"], "v");
+        assert!(loaded.namespaces().policies("t/n").is_ok());
+        loaded.delete_topic(id, &mut journal);
+        assert_eq!(loaded.encode(&Key::Topic(id)), None);
+    }
+}

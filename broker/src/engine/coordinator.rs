@@ -1,0 +1,147 @@
+//! The transaction coordinator: which transactions are open, and what each has touched.
+//!
+//! Clients may see several coordinators, but those differ only in the first half of the ids they give out, so one of
+//! these serves them all. `handlers/transactions.rs` ends a transaction on its topics and subscriptions.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::ErrorCode;
+
+use super::handles::SubscriptionId;
+use super::journal::Journal;
+use super::records::{AckedSubscription, TransactionRecord};
+use super::refusal::{Refusal, refuse};
+use crate::ids::{LogId, TxnId};
+use crate::store::Key;
+
+/// The open transactions. One that has ended is forgotten at once.
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    open: BTreeMap<TxnId, TransactionRecord>,
+}
+
+impl Coordinator {
+    pub(crate) fn load(&mut self, id: TxnId, record: TransactionRecord) {
+        self.open.insert(id, record);
+    }
+
+    pub(crate) fn record(&self, id: TxnId) -> Option<&TransactionRecord> {
+        self.open.get(&id)
+    }
+
+    pub(crate) fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(crate) fn is_open(&self, id: TxnId) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    /// Each open transaction, with the calendar time at which it is to be aborted.
+    pub(crate) fn deadlines(&self) -> impl Iterator<Item = (TxnId, u64)> {
+        self.open.iter().map(|(&id, transaction)| (id, transaction.deadline))
+    }
+
+    /// Begins a transaction for a client with these roles.
+    pub(crate) fn begin(
+        &mut self,
+        coordinator: u64,
+        roles: &[String],
+        deadline: u64,
+        journal: &mut Journal,
+    ) -> Result<TxnId, Refusal> {
+        if self.open.len() >= MAX_OPEN {
+            return refuse(ErrorCode::TooManyRequests, format!("{MAX_OPEN} transactions are open already"));
+        }
+        let id = journal.next_transaction_id(coordinator);
+        let before = self.open.insert(id, TransactionRecord { deadline, owner: roles.to_vec(), ..Default::default() });
+        debug_assert!(before.is_none(), "an id is given once");
+        journal.touch(Key::Transaction(id));
+        Ok(id)
+    }
+
+    /// Refuses a transaction that is not open. That of a client with other roles is refused in the same words.
+    pub(crate) fn check_owner(&self, id: TxnId, roles: &[String]) -> Result<(), Refusal> {
+        match self.open.get(&id) {
+            Some(transaction) if transaction.owner == roles => Ok(()),
+            _ => Err(not_found(id)),
+        }
+    }
+
+    /// Notes that a transaction sends to a topic, which is named in full.
+    pub(crate) fn add_topic(&mut self, id: TxnId, topic: String, journal: &mut Journal) -> Result<(), Refusal> {
+        let transaction = self.open.get_mut(&id).ok_or_else(|| not_found(id))?;
+        if !transaction.topics.contains(&topic) {
+            transaction.topics.push(topic);
+        }
+        journal.touch(Key::Transaction(id));
+        Ok(())
+    }
+
+    /// Notes that a transaction acknowledges on a subscription.
+    pub(crate) fn add_subscription(
+        &mut self,
+        id: TxnId,
+        subscription: &SubscriptionId,
+        journal: &mut Journal,
+    ) -> Result<(), Refusal> {
+        let transaction = self.open.get_mut(&id).ok_or_else(|| not_found(id))?;
+        let acked = AckedSubscription { topic: subscription.topic.0, subscription: subscription.name.to_string() };
+        if !transaction.subscriptions.contains(&acked) {
+            transaction.subscriptions.push(acked);
+            journal.touch(Key::Transaction(id));
+        }
+        Ok(())
+    }
+
+    /// Forgets a transaction, and returns where it has to be ended. It is `None` if it has ended before.
+    pub(crate) fn end(&mut self, id: TxnId, journal: &mut Journal) -> Option<Ended> {
+        let TransactionRecord { deadline, topics, subscriptions, .. } = self.open.remove(&id)?;
+        journal.touch(Key::Transaction(id));
+        let id_of = |acked: AckedSubscription| SubscriptionId::new(LogId(acked.topic), acked.subscription);
+        Some(Ended { deadline, topics, subscriptions: subscriptions.into_iter().map(id_of).collect() })
+    }
+}
+
+/// What a transaction had touched. Any of it may have been deleted since.
+pub(crate) struct Ended {
+    pub(crate) deadline: u64,
+    pub(crate) topics: Vec<String>,
+    pub(crate) subscriptions: Vec<SubscriptionId>,
+}
+
+/// What a broker without coordinators says to anything that concerns a transaction.
+pub(crate) fn transactions_disabled() -> Refusal {
+    Refusal::new(ErrorCode::NotAllowedError, "Transactions are not enabled")
+}
+
+fn not_found(id: TxnId) -> Refusal {
+    Refusal::new(ErrorCode::TransactionNotFound, format!("The transaction with this txdID `{id}` is not found"))
+}
+
+const MAX_OPEN: usize = 100_000;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transaction_belongs_to_its_roles_and_ends_once() {
+        let mut coordinator = Coordinator::default();
+        let journal = &mut Journal::default();
+        let roles = ["a".to_owned()];
+        let id = coordinator.begin(3, &roles, 500, journal).unwrap();
+        assert!(coordinator.check_owner(id, &roles).is_ok() && coordinator.check_owner(id, &[]).is_err());
+        let subscription = SubscriptionId::new(LogId(1), "s");
+        for _ in 0..2 {
+            coordinator.add_topic(id, "t".into(), journal).unwrap();
+            coordinator.add_subscription(id, &subscription, journal).unwrap();
+        }
+
+        let ended = coordinator.end(id, journal).unwrap();
+        assert_eq!(ended.topics, ["t"]);
+        assert_eq!(ended.subscriptions, std::slice::from_ref(&subscription));
+        assert!(coordinator.end(id, journal).is_none());
+        assert!(coordinator.add_subscription(id, &subscription, journal).is_err());
+    }
+}

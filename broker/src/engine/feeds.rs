@@ -1,0 +1,263 @@
+//! The input of functions: entries that are gathered into jobs, for threads outside the engine to run.
+//!
+//! Each binding reads each partition of its source through a *feed*. Only one job of a feed is out at a time, which
+//! keeps its output in order.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use geminga_proto::TopicName;
+
+use super::handles::SubscriptionId;
+use super::subscription::Subscription;
+use super::topic::log::{Log, View};
+use crate::entry::{Chunk, Entry, UNPACK_LIMIT};
+use crate::ids::LogId;
+use crate::store::{Store, StoreError};
+
+/// All feeds, each named by the subscription that it reads through, and the jobs that wait for the driver.
+#[derive(Debug, Default)]
+pub(crate) struct Feeds {
+    feeds: BTreeMap<SubscriptionId, Feed>,
+    ready: VecDeque<Job>,
+    /// It outlives a restart, so that a job from before one is not taken for a later job.
+    last_job: u64,
+}
+
+impl Feeds {
+    /// Drops all work in progress. The result of a job that is out is ignored when it comes.
+    pub(crate) fn forget_all(&mut self) {
+        self.feeds.clear();
+        self.ready.clear();
+    }
+
+    pub(crate) fn forget_topic(&mut self, topic: LogId) {
+        self.feeds.retain(|id, _| id.topic != topic);
+    }
+
+    pub(crate) fn forget(&mut self, id: &SubscriptionId) {
+        self.feeds.remove(id);
+    }
+
+    /// Whether a job of this feed is out.
+    pub(crate) fn is_busy(&self, id: &SubscriptionId) -> bool {
+        self.feeds.get(id).is_some_and(|feed| feed.job.is_some())
+    }
+
+    /// Queues an entry of a non-persistent topic. Like a consumer without permits, a function that lags misses it.
+    pub(crate) fn offer(&mut self, id: &SubscriptionId, entry: &Entry) {
+        let feed = self.feeds.entry(id.clone()).or_default();
+        if feed.queued_bytes < QUEUE_BYTES {
+            feed.push(vec![entry.detached()]);
+        }
+    }
+
+    /// Queues about one job's worth of a stored backlog. What can never be an input is acknowledged at once.
+    pub(crate) fn fill(
+        &mut self,
+        id: &SubscriptionId,
+        subscription: &mut Subscription,
+        log: &Log,
+        store: &mut dyn Store,
+    ) -> Result<(), StoreError> {
+        let feed = self.feeds.entry(id.clone()).or_default();
+        for _ in 0..JOB_ENTRIES {
+            if feed.queued_bytes >= JOB_BYTES {
+                break;
+            }
+            let next = log.read(store, subscription.next_to_read(), View::Whole)?;
+            let Some(entry) = next.filter(|entry| entry.offset < log.visible_end()) else { break };
+            let offset = entry.offset;
+            if log.is_hidden(&entry) {
+                subscription.ack(offset);
+            } else if let Some(chunk) = entry.facts.chunk {
+                feed.add_chunk(entry, chunk, subscription, |offset| log.read(store, offset, View::Whole))?;
+            } else {
+                feed.push(vec![entry]);
+            }
+            subscription.mark_read(offset);
+        }
+        Ok(())
+    }
+
+    /// Makes a job of all that a feed has queued, and says whether there was anything.
+    pub(crate) fn start_job(&mut self, id: &SubscriptionId, binding: usize, source: &TopicName) -> bool {
+        let Some(feed) = self.feeds.get_mut(id).filter(|feed| !feed.queue.is_empty()) else { return false };
+        debug_assert!(feed.job.is_none(), "one job of a feed is out at a time");
+        debug_assert_eq!(feed.queued_bytes, feed.queue.iter().map(|input| weight(input)).sum::<usize>());
+        self.last_job += 1;
+        feed.job = Some(self.last_job);
+        feed.queued_bytes = 0;
+        let inputs = feed.queue.drain(..).collect();
+        self.ready.push_back(Job { id: self.last_job, feed: id.clone(), binding, source: source.clone(), inputs });
+        true
+    }
+
+    pub(crate) fn poll_job(&mut self) -> Option<Job> {
+        self.ready.pop_front()
+    }
+
+    /// Takes back a job of which the first `done` inputs are worked through. The others go first in the next job.
+    ///
+    /// It is `None` if the feed has been forgotten since, and the job's output is then to be dropped.
+    pub(crate) fn finish(&mut self, mut job: Job, done: usize) -> Option<Finished> {
+        let feed = self.feeds.get_mut(&job.feed).filter(|feed| feed.job == Some(job.id))?;
+        feed.job = None;
+        for input in job.inputs.drain(done..).rev() {
+            feed.queued_bytes += weight(&input);
+            feed.queue.push_front(input);
+        }
+        let offsets = job.inputs.iter().flatten().map(|entry| entry.offset).collect();
+        Some(Finished { feed: job.feed, binding: job.binding, offsets })
+    }
+}
+
+#[derive(Debug, Default)]
+struct Feed {
+    /// The id of the job that is out.
+    job: Option<u64>,
+    /// The offsets of each unfinished message's chunks. They are read again with the last one.
+    chunks: BTreeMap<u64, Vec<u64>>,
+    /// Input that waits in memory: all of a non-persistent source's, and what a job left undone.
+    queue: VecDeque<Input>,
+    queued_bytes: usize,
+}
+
+impl Feed {
+    fn push(&mut self, input: Input) {
+        self.queued_bytes += weight(&input);
+        self.queue.push_back(input);
+    }
+
+    /// Notes a chunk, and queues its whole message if it is the last.
+    fn add_chunk(
+        &mut self,
+        entry: Entry,
+        chunk: Chunk,
+        subscription: &mut Subscription,
+        mut read: impl FnMut(u64) -> Result<Option<Entry>, StoreError>,
+    ) -> Result<(), StoreError> {
+        if chunk.first {
+            self.make_room_for(chunk.message, subscription);
+        } else if !chunk.last && !self.chunks.contains_key(&chunk.message) {
+            // Its message lacks its first chunk. The last one still becomes an input, so that the failure is counted.
+            subscription.ack(entry.offset);
+            return Ok(());
+        }
+        if !chunk.last {
+            self.chunks.entry(chunk.message).or_default().push(entry.offset);
+            return Ok(());
+        }
+        let mut input = Vec::new();
+        let mut bytes = 0;
+        for &offset in self.chunks.get(&chunk.message).into_iter().flatten() {
+            let Some(earlier) = read(offset)? else { continue };
+            bytes += earlier.data.len();
+            if bytes <= UNPACK_LIMIT {
+                input.push(earlier);
+            } else {
+                // A message that is too large to hold is handed out incomplete, and fails.
+                subscription.ack(offset);
+            }
+        }
+        input.push(entry);
+        self.chunks.remove(&chunk.message);
+        self.push(input);
+        Ok(())
+    }
+
+    /// Gives up chunks that will complete nothing, before a message begins. A producer leaves such chunks behind when
+    /// it starts the same message again, and when it abandons one, which shows only in its being the oldest of many.
+    fn make_room_for(&mut self, message: u64, subscription: &mut Subscription) {
+        let mut stale = vec![message];
+        if self.chunks.len() >= OPEN_MESSAGES {
+            stale.extend(self.chunks.iter().min_by_key(|(_, offsets)| offsets[0]).map(|(&oldest, _)| oldest));
+        }
+        for message in stale {
+            for offset in self.chunks.remove(&message).unwrap_or_default() {
+                subscription.ack(offset);
+            }
+        }
+    }
+}
+
+/// Input for one binding, from one partition of its source.
+#[derive(Debug)]
+pub(crate) struct Job {
+    id: u64,
+    feed: SubscriptionId,
+    /// An index into the policy's bindings.
+    pub(crate) binding: usize,
+    pub(crate) source: TopicName,
+    pub(crate) inputs: Vec<Input>,
+}
+
+/// One entry, or all the chunks of a message. It is never empty.
+pub(crate) type Input = Vec<Entry>;
+
+/// The part of a job that is done.
+pub(crate) struct Finished {
+    pub(crate) feed: SubscriptionId,
+    pub(crate) binding: usize,
+    /// The entries to acknowledge.
+    pub(crate) offsets: Vec<u64>,
+}
+
+fn weight(input: &[Entry]) -> usize {
+    input.iter().map(Entry::weight).sum()
+}
+
+/// The limits on what is read for one job.
+const JOB_ENTRIES: usize = 1000;
+const JOB_BYTES: usize = 512 * 1024;
+/// How much of a non-persistent source waits for a function that lags.
+const QUEUE_BYTES: usize = 4 * 1024 * 1024;
+/// How many chunked messages of one feed may be unfinished at once.
+const OPEN_MESSAGES: usize = 100;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::subscription::Durability;
+
+    fn next_job(feeds: &mut Feeds, id: &SubscriptionId, offered: &[u64]) -> Job {
+        for &offset in offered {
+            feeds.offer(id, &Entry::sample(offset, "k", "v"));
+        }
+        assert!(feeds.start_job(id, 0, &TopicName::parse("t").unwrap()) && feeds.is_busy(id));
+        feeds.poll_job().unwrap()
+    }
+
+    #[test]
+    fn what_a_job_leaves_undone_goes_first_in_the_next() {
+        let mut feeds = Feeds::default();
+        let id = SubscriptionId::new(LogId(1), "f");
+        let job = next_job(&mut feeds, &id, &[0, 1, 2]);
+        feeds.offer(&id, &Entry::sample(3, "k", "v"));
+        assert_eq!(feeds.finish(job, 1).unwrap().offsets, [0]);
+        let job = next_job(&mut feeds, &id, &[]);
+        assert_eq!(feeds.finish(job, 3).unwrap().offsets, [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_job_from_before_a_restart_is_ignored() {
+        let mut feeds = Feeds::default();
+        let id = SubscriptionId::new(LogId(1), "f");
+        let stale = next_job(&mut feeds, &id, &[0]);
+        feeds.forget_all();
+        next_job(&mut feeds, &id, &[0]);
+        assert!(feeds.finish(stale, 1).is_none() && feeds.is_busy(&id));
+    }
+
+    #[test]
+    fn a_message_that_starts_again_gives_up_its_earlier_chunks() {
+        let mut feed = Feed::default();
+        let mut subscription = Subscription::new(Durability::Durable, 0, BTreeMap::new(), 0);
+        let entry = |offset| Entry::sample(offset, "k", "v");
+        for (offset, first, last) in [(0, true, false), (1, true, false), (2, false, true)] {
+            let chunk = Chunk { message: 9, first, last };
+            feed.add_chunk(entry(offset), chunk, &mut subscription, |offset| Ok(Some(entry(offset)))).unwrap();
+        }
+        assert_eq!(feed.queue[0].iter().map(|entry| entry.offset).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(subscription.cursor().floor(), 1);
+    }
+}

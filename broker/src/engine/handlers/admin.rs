@@ -1,0 +1,433 @@
+//! Every change that comes from outside the wire protocol: from a test's controls or from the admin routes.
+//!
+//! Each runs between two commits, through [`Admin::change`], so it is stored when it returns. A topic is named in full
+//! or in short, and the name of a partitioned topic stands for all its partitions.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::internal::direct::Position;
+use geminga_proto::internal::pb;
+use geminga_proto::{ErrorCode, TopicName};
+
+use super::commit::Committer;
+use super::consumers::Consumers;
+use super::creation::Creation;
+use super::cursors;
+use super::positions::offset_at_time;
+use super::producers::Producers;
+use crate::engine::brokers::Brokers;
+use crate::engine::catalog::Catalog;
+use crate::engine::connections::Connections;
+use crate::engine::coordinator::Coordinator;
+use crate::engine::faults::Faults;
+use crate::engine::feeds::Feeds;
+use crate::engine::handles::SubscriptionId;
+use crate::engine::journal::Journal;
+use crate::engine::policies::{Policies, Tenant};
+use crate::engine::schedule::Schedule;
+use crate::engine::schemas::{SchemaError, SchemaRegistry};
+use crate::engine::topic::compaction::Compaction;
+use crate::engine::topic::log::View;
+use crate::engine::watchers::{TopicChange, Watchers};
+use crate::error::Error;
+use crate::ids::LogId;
+use crate::names::{check_subscription_name, parse_topic};
+use crate::settings::Settings;
+use crate::stats::Totals;
+use crate::store::{Store, StoreError};
+use crate::time::Now;
+
+pub(crate) struct Admin<'a> {
+    pub(crate) catalog: &'a mut Catalog,
+    pub(crate) schemas: &'a mut SchemaRegistry,
+    pub(crate) coordinator: &'a Coordinator,
+    pub(crate) connections: &'a mut Connections,
+    pub(crate) journal: &'a mut Journal,
+    pub(crate) store: &'a mut dyn Store,
+    pub(crate) schedule: &'a mut Schedule,
+    pub(crate) watchers: &'a mut Watchers,
+    pub(crate) feeds: &'a mut Feeds,
+    pub(crate) brokers: &'a mut Brokers,
+    pub(crate) faults: &'a mut Faults,
+    pub(crate) totals: &'a mut Totals,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Now,
+}
+
+impl Admin<'_> {
+    /// Runs a change between two commits. The first gives pending sends their receipts, which must come before any
+    /// close, and leaves no entry waiting for a topic that is about to go. The second stores the change.
+    fn change<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        self.committer().commit();
+        let outcome = change(self)?;
+        self.committer().try_commit()?;
+        Ok(outcome)
+    }
+
+    /// One [`Self::change`] to a plain topic, or to each partition of a partitioned one.
+    fn change_each(
+        &mut self,
+        topic: &str,
+        mut change: impl FnMut(&mut Self, LogId) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let ids = self.catalog.resolve(&parse_topic(topic)?)?;
+        self.change(|admin| ids.into_iter().try_for_each(|id| change(admin, id)))
+    }
+
+    // Tenants and namespaces
+
+    pub(crate) fn create_tenant(&mut self, name: &str, tenant: Tenant) -> Result<(), Error> {
+        self.change(|admin| admin.catalog.namespaces_mut().create_tenant(name, tenant, admin.journal))
+    }
+
+    pub(crate) fn delete_tenant(&mut self, name: &str) -> Result<(), Error> {
+        self.change(|admin| admin.catalog.namespaces_mut().delete_tenant(name, admin.journal))
+    }
+
+    pub(crate) fn create_namespace(&mut self, name: &str) -> Result<(), Error> {
+        self.change(|admin| admin.catalog.namespaces_mut().create(name, admin.journal))
+    }
+
+    pub(crate) fn set_namespace_policies(&mut self, name: &str, policies: Policies) -> Result<(), Error> {
+        self.change(|admin| admin.catalog.namespaces_mut().set_policies(name, policies, admin.journal))
+    }
+
+    pub(crate) fn delete_namespace(&mut self, name: &str, deletion: Deletion) -> Result<(), Error> {
+        self.catalog.namespaces().policies(name)?;
+        let topics = self.catalog.base_names_in(name);
+        if deletion == Deletion::IfUnused && !topics.is_empty() {
+            return Err(Error::NotAllowed(format!("namespace {name} still has topics")));
+        }
+        for topic in &topics {
+            self.delete_topic(topic, Deletion::Forced)?;
+        }
+        self.change(|admin| {
+            admin.catalog.delete_namespace(name, admin.journal);
+            Ok(())
+        })
+    }
+
+    // Topics
+
+    /// With `partitions` of `None` the topic is plain.
+    pub(crate) fn create_topic(&mut self, topic: &str, partitions: Option<u32>) -> Result<(), Error> {
+        let name = parse_topic(topic)?;
+        self.catalog.check_new(&name, partitions, self.settings)?;
+        self.change(|admin| {
+            if let Some(count) = partitions {
+                admin.creation().set_partitions(&name, count);
+            } else {
+                admin.creation().find_or_add(&name);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn grow_partitions(&mut self, topic: &str, count: u32) -> Result<(), Error> {
+        let name = parse_topic(topic)?;
+        self.catalog.check_growth(&name, count)?;
+        self.change(|admin| {
+            admin.creation().set_partitions(&name, count);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn delete_topic(&mut self, topic: &str, deletion: Deletion) -> Result<(), Error> {
+        let name = parse_topic(topic)?;
+        let ids = self.catalog.resolve(&name)?;
+        if deletion == Deletion::IfUnused && ids.iter().any(|&id| self.catalog.topic(id).in_use()) {
+            return Err(Error::InUse(format!("topic {name}")));
+        }
+        self.change(|admin| {
+            for id in ids {
+                admin.delete_one(id);
+            }
+            admin.catalog.delete_partitioned(&name, admin.journal);
+            // The schemas of a single partition are those of the others too.
+            if name.partition_index().is_none() {
+                admin.schemas.delete(&name, admin.journal);
+            }
+            Ok(())
+        })
+    }
+
+    fn delete_one(&mut self, id: LogId) {
+        for subscription in self.catalog.topic(id).subscription_ids(|_| true) {
+            self.consumers().delete_subscription(&subscription);
+        }
+        self.producers().evict_all(id, None);
+        self.feeds.forget_topic(id);
+        let name = self.catalog.delete_topic(id, self.journal);
+        self.watchers.note(&name, TopicChange::Deleted);
+    }
+
+    pub(crate) fn unload(&mut self, topic: &str) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            admin.unload_one(id, None);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn unload_all(&mut self) -> Result<(), Error> {
+        self.change(|admin| {
+            for id in admin.catalog.ids() {
+                admin.unload_one(id, None);
+            }
+            Ok(())
+        })
+    }
+
+    /// Closes a topic's producers and consumers, and forgets what Apache Pulsar keeps only in memory.
+    fn unload_one(&mut self, id: LogId, assigned_url: Option<&str>) {
+        self.producers().evict_all(id, assigned_url);
+        for subscription_id in self.catalog.topic(id).subscription_ids(|_| true) {
+            self.consumers().evict_all(&subscription_id, assigned_url);
+            let subscription = self.catalog.subscription_mut(&subscription_id);
+            if subscription.forget_member_acks() {
+                cursors::moved(&subscription_id, subscription, self.journal, self.schedule);
+            }
+        }
+        self.catalog.topic_mut(id).unload();
+    }
+
+    pub(crate) fn terminate(&mut self, topic: &str) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            let topic = admin.catalog.topic_mut(id);
+            topic.check_persistent()?;
+            topic.terminate(admin.journal);
+            // Consumers that have acknowledged everything are told of the end by dispatch.
+            admin.schedule.wake_all(topic.subscriptions_to_wake());
+            admin.producers().evict_all(id, None);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn compact(&mut self, topic: &str) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            admin.catalog.topic(id).check_persistent()?;
+            Ok(admin.compact_one(id)?)
+        })
+    }
+
+    /// The compacted log is too large for one commit. So its id is stored first, for recovery to remove it by, and the
+    /// topic turns to it only once it is whole.
+    fn compact_one(&mut self, id: LogId) -> Result<(), StoreError> {
+        let compaction = Compaction::plan(self.catalog.topic(id).log(), self.store)?;
+        let target = self.journal.begin_compaction();
+        let announced = self.committer().try_commit();
+        let written = announced.and_then(|()| compaction.write(self.catalog.topic(id).log(), self.store, target));
+        self.journal.end_compaction();
+        match written {
+            Ok(compacted) => {
+                self.catalog.topic_mut(id).log_mut().set_compacted(compacted, self.journal);
+                Ok(())
+            }
+            Err(error) => {
+                self.journal.remove_log(target);
+                Err(error)
+            }
+        }
+    }
+
+    /// Removes every entry, as retention would once each subscription had been moved past it.
+    pub(crate) fn truncate(&mut self, topic: &str) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            let topic = admin.catalog.topic_mut(id);
+            topic.check_persistent()?;
+            topic.log_mut().close_ledger();
+            cursors::trim(topic, topic.log().visible_end(), admin.journal, admin.schedule);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn block_producers(&mut self, topic: &str, code: Option<ErrorCode>) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            admin.catalog.topic_mut(id).block(code);
+            if code.is_some() {
+                admin.producers().evict_all(id, None);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn set_topic_policies(&mut self, topic: &str, policies: &Policies) -> Result<(), Error> {
+        self.change_each(topic, |admin, id| {
+            admin.catalog.topic_mut(id).set_policies(policies.clone(), admin.journal);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn edit_properties(
+        &mut self,
+        name: &TopicName,
+        edit: impl FnOnce(&mut BTreeMap<String, String>),
+    ) -> Result<(), Error> {
+        self.change(|admin| admin.catalog.edit_properties(name, edit, admin.journal))
+    }
+
+    // Subscriptions
+
+    /// Creates a durable subscription, and its topic if that may be created by first use.
+    pub(crate) fn create_subscription(&mut self, topic: &str, name: &str, start: Position) -> Result<(), Error> {
+        check_subscription_name(name).map_err(Error::InvalidName)?;
+        let topic_name = parse_topic(topic)?;
+        if self.catalog.resolve(&topic_name).is_err() && self.settings.auto_create_topics {
+            self.create_topic(topic, Some(self.settings.auto_partitions).filter(|&count| count > 0))?;
+        }
+        if self.catalog.resolve(&topic_name)?.iter().all(|&id| self.catalog.topic(id).subscription(name).is_some()) {
+            return Err(Error::AlreadyExists(format!("subscription {name}")));
+        }
+        self.change_each(topic, |admin, id| {
+            let topic = admin.catalog.topic(id);
+            topic.check_persistent()?;
+            let start = topic.log().start_at(start, View::Whole);
+            admin.creation().add_subscription(&SubscriptionId::new(id, name), start);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn delete_subscription(&mut self, topic: &str, name: &str, deletion: Deletion) -> Result<(), Error> {
+        let ids = self.catalog.resolve_subscription(topic, name)?;
+        if deletion == Deletion::IfUnused && ids.iter().any(|id| !self.catalog.subscription(id).consumers().is_empty())
+        {
+            return Err(Error::InUse(format!("subscription {name}")));
+        }
+        self.change(|admin| {
+            for id in ids {
+                admin.consumers().delete_subscription(&id);
+                // A function's subscription comes back at once, at the end of the topic.
+                admin.feeds.forget(&id);
+                admin.creation().bind_functions(id.topic);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn move_cursor(&mut self, topic: &str, name: &str, target: Move) -> Result<(), Error> {
+        let ids = self.catalog.resolve_subscription(topic, name)?;
+        self.change(|admin| ids.iter().try_for_each(|id| admin.move_one(id, target)))
+    }
+
+    fn move_one(&mut self, id: &SubscriptionId, target: Move) -> Result<(), Error> {
+        let topic = self.catalog.topic(id.topic);
+        topic.check_persistent()?;
+        let log = topic.log();
+        let cursor = self.catalog.subscription(id).cursor();
+        let offset = match target {
+            Move::To(position) => log.start_at(position, View::Whole),
+            Move::ToTime(time) => offset_at_time(log, self.store, self.settings, time)?,
+            Move::Skip(count) if count >= cursor.backlog(log.end()) => log.end(),
+            Move::Skip(count) => cursor.after_unacked(log.start(), count),
+            Move::Expire(time) => log.first_stored_since(self.store, time)?,
+        };
+        match target {
+            Move::To(_) | Move::ToTime(_) => {
+                self.consumers().reset_cursor(id, offset, None);
+                self.feeds.forget(id);
+            }
+            Move::Skip(_) | Move::Expire(_) => {
+                cursors::advance(id, self.catalog.topic_mut(id.topic), offset, self.journal, self.schedule);
+            }
+        }
+        Ok(())
+    }
+
+    // Schemas
+
+    /// The inner result is the schema's version, or why it is not taken. The outer fails if the store does.
+    pub(crate) fn upload_schema(
+        &mut self,
+        topic: &TopicName,
+        schema: &pb::Schema,
+    ) -> Result<Result<u64, SchemaError>, Error> {
+        self.change(|admin| Ok(admin.schemas.add(topic, schema, admin.now.calendar, admin.journal)))
+    }
+
+    pub(crate) fn delete_schemas(&mut self, topic: &TopicName) -> Result<(), Error> {
+        self.change(|admin| {
+            admin.schemas.delete(topic, admin.journal);
+            Ok(())
+        })
+    }
+
+    // The brokers of a simulated cluster
+
+    /// Stops or starts one broker. Topics whose owner changes, and all of a stopped broker's, are unloaded.
+    pub(crate) fn set_up(&mut self, broker: usize, up: bool) {
+        self.committer().commit();
+        let owners: Vec<_> = self
+            .catalog
+            .topics_by_name()
+            .map(|topic| (topic.id(), self.brokers.owner(topic.name().as_str())))
+            .collect();
+        self.brokers.set_up(broker, up);
+        for (id, before) in owners {
+            let moved = self.brokers.owner(self.catalog.topic(id).name().as_str()) != before;
+            if moved || (before == broker && !up) {
+                self.unload_one(id, None);
+            }
+        }
+    }
+
+    /// Gives a topic, which need not exist, to `broker`. With `assign`, the closes tell clients where it went.
+    pub(crate) fn hand_over(&mut self, topic: &str, broker: usize, assign: bool) -> Result<(), Error> {
+        let name = parse_topic(topic)?;
+        let url = if assign { self.brokers.url(broker).map(str::to_owned) } else { None };
+        self.committer().commit();
+        self.brokers.assign(name.as_str(), broker);
+        for id in self.catalog.resolve(&name).unwrap_or_default() {
+            self.brokers.assign(self.catalog.topic(id).name().as_str(), broker);
+            self.unload_one(id, url.as_deref());
+        }
+        Ok(())
+    }
+
+    fn committer(&mut self) -> Committer<'_> {
+        let Self { journal, store, catalog, schemas, coordinator, connections, schedule, faults, totals, now, .. } =
+            self;
+        Committer {
+            journal,
+            store: *store,
+            catalog,
+            schemas,
+            coordinator,
+            connections,
+            schedule,
+            faults,
+            totals,
+            now: *now,
+        }
+    }
+
+    fn creation(&mut self) -> Creation<'_> {
+        Creation::new(self.catalog, self.journal, self.schedule, self.watchers, self.settings, self.now)
+    }
+
+    fn producers(&mut self) -> Producers<'_> {
+        Producers::new(self.catalog, self.connections, self.journal, self.now)
+    }
+
+    fn consumers(&mut self) -> Consumers<'_> {
+        Consumers::new(self.catalog, self.connections, self.journal, self.schedule, self.now)
+    }
+}
+
+/// Whether something is deleted while it is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Deletion {
+    IfUnused,
+    Forced,
+}
+
+/// Where an admin call puts a cursor. The first two can go back, and close the consumers as a seek does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Move {
+    /// To this position, or the first entry after it.
+    To(Position),
+    /// To the first entry published at or after this time.
+    ToTime(u64),
+    /// Over this many unacknowledged entries.
+    Skip(u64),
+    /// Over every entry stored before this time.
+    Expire(u64),
+}

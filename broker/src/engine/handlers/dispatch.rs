@@ -1,0 +1,96 @@
+//! Delivery: a [`Round`] for each subscription that has been woken, and the broadcast of what is not stored.
+
+use geminga_proto::internal::direct::Position;
+
+use super::cursors;
+use super::round::{MessageWriter, Round};
+use crate::engine::catalog::Catalog;
+use crate::engine::connections::Connections;
+use crate::engine::feeds::Feeds;
+use crate::engine::handles::SubscriptionId;
+use crate::engine::journal::Journal;
+use crate::engine::schedule::{Alarm, Schedule, Tick};
+use crate::engine::subscription::consumer_group::Selection;
+use crate::entry::Entry;
+use crate::ids::LogId;
+use crate::settings::Settings;
+use crate::stats::Totals;
+use crate::store::{Store, StoreError};
+use crate::time::Now;
+
+pub(crate) struct Dispatcher<'a> {
+    pub(crate) catalog: &'a mut Catalog,
+    pub(crate) store: &'a mut dyn Store,
+    pub(crate) connections: &'a mut Connections,
+    pub(crate) journal: &'a mut Journal,
+    pub(crate) schedule: &'a mut Schedule,
+    pub(crate) feeds: &'a mut Feeds,
+    pub(crate) totals: &'a mut Totals,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Now,
+}
+
+impl Dispatcher<'_> {
+    /// Runs one round for a subscription, if that is still there and has consumers, and arranges for the next.
+    pub(crate) fn serve(&mut self, id: &SubscriptionId) -> Result<(), StoreError> {
+        let Some(topic) = self.catalog.get_mut(id.topic) else { return Ok(()) };
+        let terminated = topic.is_terminated();
+        let partition = topic.partition();
+        let Some((subscription, log)) = topic.reading(&id.name) else { return Ok(()) };
+        if subscription.consumers().is_empty() {
+            return Ok(());
+        }
+        let due_before = subscription.deliveries().next_due();
+
+        let writer =
+            MessageWriter { connections: self.connections, totals: self.totals, settings: self.settings, partition };
+        let mut round = Round::new(subscription, log, self.store, writer, self.now.calendar);
+        let outcome = round.run();
+        if terminated {
+            round.announce_end();
+        }
+        if round.was_cut_short() {
+            self.schedule.wake(id.clone());
+        }
+        if round.has_moved_cursor() {
+            cursors::moved(id, subscription, self.journal, self.schedule);
+        }
+        // One alarm, for the first of its delayed entries, serves them all.
+        let due = subscription.deliveries().next_due();
+        if due != due_before {
+            self.schedule.move_alarm(Alarm::DelayedDelivery(id.clone()), due_before, due);
+        }
+        subscription.check_invariants();
+        outcome
+    }
+
+    /// Has a subscription whose backlog could not be read tried again later.
+    pub(crate) fn retry_later(&mut self, id: SubscriptionId, error: &StoreError) {
+        tracing::error!(%error, subscription = &*id.name, "cannot read the backlog");
+        self.schedule.set_tick(self.now.steady + RETRY_AFTER, Tick::RetryDispatch(id));
+    }
+
+    /// Hands an entry of a non-persistent topic to each subscription and function that can take it now. The others
+    /// never get it.
+    pub(crate) fn broadcast(&mut self, id: LogId, mut entry: Entry) {
+        let topic = self.catalog.topic_mut(id);
+        topic.log_mut().count(&mut entry, self.now.calendar);
+        let partition = topic.partition();
+        let mut writer =
+            MessageWriter { connections: self.connections, totals: self.totals, settings: self.settings, partition };
+        for (_, subscription) in topic.subscriptions_mut() {
+            let mut selection = Selection::new(self.settings.max_unacked);
+            if let Some(assignment) = subscription.assign_unstored(&entry, &mut selection, writer.connections) {
+                writer.write(&assignment, &entry, Position::default(), None);
+            }
+        }
+        for name in self.settings.policy.subscriptions_on(topic.name()) {
+            let feed = SubscriptionId::new(id, name);
+            self.feeds.offer(&feed, &entry);
+            self.schedule.wake(feed);
+        }
+    }
+}
+
+/// How many milliseconds pass before a store that could not be read is tried again.
+const RETRY_AFTER: u64 = 1000;

@@ -1,0 +1,111 @@
+//! The engine's side of functions: it hands entries out as jobs, and stores what comes back.
+//!
+//! Each binding reads its source through a durable subscription. A job's output and the acks of its input go into one
+//! commit, so the output is written exactly once, whenever the broker dies.
+
+use geminga_proto::TopicName;
+use geminga_proto::internal::hash;
+
+use super::creation::Creation;
+use super::cursors;
+use super::dispatch::Dispatcher;
+use crate::engine::catalog::Catalog;
+use crate::engine::connections::Connections;
+use crate::engine::feeds::{Feeds, Job};
+use crate::engine::handles::SubscriptionId;
+use crate::engine::journal::{Append, Journal, Origin};
+use crate::engine::schedule::{Schedule, Tick};
+use crate::engine::watchers::Watchers;
+use crate::entry::Entry;
+use crate::settings::Settings;
+use crate::stats::Totals;
+use crate::store::{Store, StoreError};
+use crate::time::Now;
+
+pub(crate) struct Functions<'a> {
+    pub(crate) feeds: &'a mut Feeds,
+    pub(crate) catalog: &'a mut Catalog,
+    pub(crate) store: &'a mut dyn Store,
+    pub(crate) connections: &'a mut Connections,
+    pub(crate) journal: &'a mut Journal,
+    pub(crate) schedule: &'a mut Schedule,
+    pub(crate) watchers: &'a mut Watchers,
+    pub(crate) totals: &'a mut Totals,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Now,
+}
+
+impl Functions<'_> {
+    /// Makes the next job of a feed, unless one is out.
+    pub(crate) fn feed(&mut self, id: &SubscriptionId) -> Result<(), StoreError> {
+        let Some(topic) = self.catalog.get_mut(id.topic) else { return Ok(()) };
+        // A subscription outlives a binding that is taken out of the policy, until it expires.
+        let Some(binding) = self.settings.policy.binding_of(topic.name(), &id.name) else { return Ok(()) };
+        if self.feeds.is_busy(id) {
+            return Ok(());
+        }
+        if self.journal.check_room(self.store, self.now.steady).is_err() {
+            // A round time, so that a feed which is woken again and again has one timer and not many.
+            self.schedule.set_tick(self.now.steady.next_multiple_of(1000) + 1, Tick::RetryDispatch(id.clone()));
+            return Ok(());
+        }
+        let source = topic.name().clone();
+        // A non-persistent source has no subscription. Its entries are queued as they are broadcast.
+        let Some((subscription, log)) = topic.reading(&id.name) else {
+            self.feeds.start_job(id, binding, &source);
+            return Ok(());
+        };
+        let read_before = subscription.read_position();
+        self.feeds.fill(id, subscription, log, self.store)?;
+        let started = self.feeds.start_job(id, binding, &source);
+        if !started && subscription.read_position() != read_before {
+            // No job will come back to store the acks of what was passed over, or to have the rest read.
+            cursors::moved(id, subscription, self.journal, self.schedule);
+        }
+        Ok(())
+    }
+
+    /// Takes the output of a job's first `done` inputs, and acknowledges those. The others are handed out again.
+    pub(crate) fn finish(&mut self, job: Job, done: usize, outputs: Vec<Entry>) {
+        let Some(finished) = self.feeds.finish(job, done) else { return };
+        let id = finished.feed;
+        let target = &self.settings.policy.bindings()[finished.binding].target;
+        let source_partition = self.catalog.topic(id.topic).name().partition_index().unwrap_or(0);
+        for entry in outputs {
+            self.write(&self.route(target, source_partition, &entry), entry);
+        }
+        if let Some(subscription) = self.catalog.topic_mut(id.topic).subscription_mut(&id.name) {
+            for offset in finished.offsets {
+                subscription.ack(offset);
+            }
+            cursors::moved(&id, subscription, self.journal, self.schedule);
+        }
+        self.schedule.wake(id);
+    }
+
+    /// The topic or the partition that an output goes to. A key is hashed as Java's producers do it. An output without
+    /// one follows its input's partition, which keeps the order.
+    fn route(&self, target: &TopicName, source_partition: u32, entry: &Entry) -> TopicName {
+        let Some(count) = self.catalog.partitions(target) else { return target.clone() };
+        let (metadata, _) = entry.open();
+        let number = metadata.fields.key.map_or(source_partition, |key| hash::java_string_hash(&key.lossy()));
+        target.partition(number % count)
+    }
+
+    fn write(&mut self, name: &TopicName, entry: Entry) {
+        let topic = Creation::new(self.catalog, self.journal, self.schedule, self.watchers, self.settings, self.now)
+            .find_or_add(name);
+        if self.catalog.topic(topic).is_terminated() {
+            tracing::warn!(topic = name.as_str(), "a function's output is dropped, as its target is terminated");
+        } else if name.is_persistent() {
+            self.journal.append(Append { topic, entry, origin: Origin::Function });
+        } else {
+            self.dispatcher().broadcast(topic, entry);
+        }
+    }
+
+    fn dispatcher(&mut self) -> Dispatcher<'_> {
+        let Self { catalog, store, connections, journal, schedule, feeds, totals, settings, now, .. } = self;
+        Dispatcher { catalog, store: *store, connections, journal, schedule, feeds, totals, settings, now: *now }
+    }
+}

@@ -1,0 +1,46 @@
+//! What happens for each command, timer and admin call.
+//!
+//! A handler owns nothing. It is a struct of references to the parts that it uses, which the engine builds for one
+//! call, so its fields say all that it can touch. It asks those parts for their decisions, arms timers and sends
+//! frames. It never closes a connection: it returns a [`Violation`](super::refusal::Violation), and the engine does.
+//!
+//! | Handler | Handles | Builds on |
+//! |---|---|---|
+//! | [`sessions`] | CONNECT, AUTH_RESPONSE, keep-alive, and the end of a connection | `producers`, `consumers` |
+//! | [`discovery`] | PARTITIONED_METADATA, LOOKUP, listings and watchers | `creation` |
+//! | [`opening`] | PRODUCER and SUBSCRIBE | `creation`, `producers`, `consumers` |
+//! | [`publishing`] | SEND | |
+//! | [`acks`] | ACK and REDELIVER_UNACKNOWLEDGED_MESSAGES | `cursors` |
+//! | [`positions`] | SEEK and GET_LAST_MESSAGE_ID | `consumers` |
+//! | [`schemas`] | GET_SCHEMA and GET_OR_CREATE_SCHEMA | |
+//! | [`transactions`] | The commands to a coordinator, and timeouts | `cursors` |
+//! | [`commit`] | Storing what the journal holds, and the replies that wait for that | `producers`, `consumers` |
+//! | [`dispatch`] | Delivery, one [`round`] for each subscription | `cursors` |
+//! | [`functions`] | Jobs for functions, and their output | `creation`, `dispatch` |
+//! | [`maintenance`] | Expiry, retention, quotas and ack timeouts | `producers`, `consumers`, `cursors` |
+//! | [`admin`] | Every change that a test or an admin route makes | `commit`, and most of the above |
+//! | [`inspect`] | Statistics, and reading back | |
+//! | [`producers`] | Attaching, detaching and CLOSE_PRODUCER | |
+//! | [`consumers`] | The same for consumers, FLOW and UNSUBSCRIBE | `cursors` |
+//! | [`creation`] | Adding topics and partitions | |
+//! | [`cursors`] | What follows when a cursor moves | |
+
+pub(crate) mod acks;
+pub(crate) mod admin;
+pub(crate) mod commit;
+pub(crate) mod consumers;
+pub(crate) mod creation;
+pub(crate) mod cursors;
+pub(crate) mod discovery;
+pub(crate) mod dispatch;
+pub(crate) mod functions;
+pub(crate) mod inspect;
+pub(crate) mod maintenance;
+pub(crate) mod opening;
+pub(crate) mod positions;
+pub(crate) mod producers;
+pub(crate) mod publishing;
+pub(crate) mod round;
+pub(crate) mod schemas;
+pub(crate) mod sessions;
+pub(crate) mod transactions;

@@ -1,0 +1,148 @@
+//! What the engine has to do, and when: timers on both clocks, and the subscriptions that wait for dispatch.
+
+use std::collections::BTreeSet;
+
+use super::handles::{ConnId, SubscriptionId};
+use crate::ids::TxnId;
+use crate::time::Now;
+
+/// All the work that no command is asking for. Each set is ordered, so things that are due together always happen in
+/// the same order.
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    ticks: BTreeSet<(u64, Tick)>,
+    alarms: BTreeSet<(u64, Alarm)>,
+    /// Subscriptions that may have something to deliver. Dispatch looks at no other.
+    runnable: BTreeSet<SubscriptionId>,
+}
+
+impl Schedule {
+    pub(crate) fn set_tick(&mut self, at: u64, tick: Tick) {
+        self.ticks.insert((at, tick));
+    }
+
+    pub(crate) fn cancel_tick(&mut self, at: u64, tick: Tick) {
+        self.ticks.remove(&(at, tick));
+    }
+
+    pub(crate) fn set_alarm(&mut self, at: u64, alarm: Alarm) {
+        self.alarms.insert((at, alarm));
+    }
+
+    pub(crate) fn cancel_alarm(&mut self, at: u64, alarm: Alarm) {
+        self.alarms.remove(&(at, alarm));
+    }
+
+    /// Follows a deadline that has changed. `None` is no deadline.
+    pub(crate) fn move_alarm(&mut self, alarm: Alarm, from: Option<u64>, to: Option<u64>) {
+        if let Some(at) = from {
+            self.cancel_alarm(at, alarm.clone());
+        }
+        if let Some(at) = to {
+            self.set_alarm(at, alarm);
+        }
+    }
+
+    /// Has the next dispatch look at a subscription. It does no harm if that has nothing to deliver, or is gone by
+    /// then.
+    pub(crate) fn wake(&mut self, subscription: SubscriptionId) {
+        self.runnable.insert(subscription);
+    }
+
+    pub(crate) fn wake_all(&mut self, subscriptions: impl Iterator<Item = SubscriptionId>) {
+        self.runnable.extend(subscriptions);
+    }
+
+    pub(crate) fn take_runnable(&mut self) -> BTreeSet<SubscriptionId> {
+        std::mem::take(&mut self.runnable)
+    }
+
+    pub(crate) fn pop_tick(&mut self, now: Now) -> Option<Tick> {
+        pop_due(&mut self.ticks, now.steady)
+    }
+
+    pub(crate) fn pop_alarm(&mut self, now: Now) -> Option<Alarm> {
+        pop_due(&mut self.alarms, now.calendar)
+    }
+
+    /// The steady time at which something is next due, if the calendar does not jump before then.
+    pub(crate) fn next_deadline(&self, now: Now) -> Option<u64> {
+        if !self.runnable.is_empty() {
+            return Some(now.steady);
+        }
+        let tick = self.ticks.first().map(|(at, _)| *at);
+        let alarm = self.alarms.first().map(|(at, _)| now.steady.saturating_add(at.saturating_sub(now.calendar)));
+        [tick, alarm].into_iter().flatten().min()
+    }
+}
+
+fn pop_due<T: Ord>(timers: &mut BTreeSet<(u64, T)>, now: u64) -> Option<T> {
+    let (at, _) = timers.first()?;
+    if *at > now {
+        return None;
+    }
+    timers.pop_first().map(|(_, timer)| timer)
+}
+
+/// What is due at a steady time. A jump of the calendar does not bring it closer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tick {
+    KeepAlive(ConnId),
+    /// A connection that was pinged because another wants its place may have run out of time.
+    LivenessCheck(ConnId),
+    Maintenance,
+    AckTimeouts,
+    /// The store may have space to give back.
+    Tidy,
+    /// The store could not be read, or had no room for a function's output, and is tried again.
+    RetryDispatch(SubscriptionId),
+}
+
+/// What is due at a calendar time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Alarm {
+    /// The first of a subscription's delayed entries may be delivered.
+    DelayedDelivery(SubscriptionId),
+    TransactionTimeout(TxnId),
+    /// A token expires, or the time to answer a challenge does.
+    Credentials(ConnId),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::LogId;
+
+    #[test]
+    fn a_jump_of_the_calendar_fires_alarms_but_no_ticks() {
+        let mut schedule = Schedule::default();
+        schedule.set_tick(50, Tick::Maintenance);
+        schedule.set_alarm(1030, Alarm::Credentials(ConnId(1)));
+        assert_eq!(schedule.next_deadline(Now { steady: 10, calendar: 1000 }), Some(40));
+
+        let jumped = Now { steady: 10, calendar: 1030 };
+        assert_eq!(schedule.pop_tick(jumped), None);
+        assert_eq!(schedule.pop_alarm(jumped), Some(Alarm::Credentials(ConnId(1))));
+        assert_eq!(schedule.next_deadline(jumped), Some(50));
+    }
+
+    #[test]
+    fn a_woken_subscription_is_due_at_once_and_only_once() {
+        let mut schedule = Schedule::default();
+        let now = Now { steady: 5, calendar: 0 };
+        schedule.wake(SubscriptionId::new(LogId(1), "s"));
+        schedule.wake(SubscriptionId::new(LogId(1), "s"));
+        assert_eq!(schedule.next_deadline(now), Some(5));
+        assert_eq!(schedule.take_runnable().len(), 1);
+        assert_eq!(schedule.next_deadline(now), None);
+    }
+
+    #[test]
+    fn a_moved_alarm_fires_only_at_its_later_time() {
+        let mut schedule = Schedule::default();
+        let alarm = Alarm::Credentials(ConnId(1));
+        schedule.move_alarm(alarm.clone(), None, Some(10));
+        schedule.move_alarm(alarm, Some(10), Some(20));
+        assert_eq!(schedule.next_deadline(Now::default()), Some(20));
+    }
+}

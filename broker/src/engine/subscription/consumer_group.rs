@@ -1,0 +1,437 @@
+//! The consumers of one subscription: who may join them, and which of them gets the next entry.
+//!
+//! | Type | The next entry goes to |
+//! |---|---|
+//! | Exclusive, Failover | The active consumer, which is elected whenever one comes or goes |
+//! | Shared | Each in turn, but all chunks of a message to the same one |
+//! | Key_Shared | The owner of its key's slot, once no other consumer holds an entry of that slot |
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use geminga_proto::internal::{hash, pb};
+use geminga_proto::{ErrorCode, TopicName};
+
+use super::consumer::Consumer;
+use super::deliveries::Delivery;
+use super::key_ring::{KeyPolicy, KeyRing, NO_SLOT};
+use crate::engine::handles::{ConnId, Handle};
+use crate::engine::refusal::{Refusal, refuse};
+use crate::entry::Entry;
+use crate::stats::SubscriptionType;
+
+/// A subscription's consumers, in the order they came.
+#[derive(Debug, Default)]
+pub(crate) struct ConsumerGroup {
+    /// The first consumer decides it. It stays when the last one leaves, for statistics.
+    kind: SubscriptionType,
+    consumers: Vec<Consumer>,
+    /// On Exclusive and Failover, the one consumer that is served.
+    active: Option<Handle>,
+    /// On Shared, whose turn it is.
+    turn: Turn,
+    /// On Shared, who got the earlier chunks of each unfinished message.
+    chunk_owners: BTreeMap<u64, Handle>,
+    ring: KeyRing,
+    /// On Key_Shared, how many unacknowledged entries of a slot a consumer holds.
+    slot_holders: BTreeMap<(u16, Handle), u32>,
+}
+
+impl ConsumerGroup {
+    pub(crate) fn kind(&self) -> SubscriptionType {
+        self.kind
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.consumers.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.consumers.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Consumer> {
+        self.consumers.iter()
+    }
+
+    pub(crate) fn get(&self, handle: Handle) -> Option<&Consumer> {
+        self.consumers.iter().find(|consumer| consumer.handle() == handle)
+    }
+
+    pub(super) fn get_mut(&mut self, handle: Handle) -> Option<&mut Consumer> {
+        self.consumers.iter_mut().find(|consumer| consumer.handle() == handle)
+    }
+
+    pub(crate) fn at(&self, Seat(index): Seat) -> &Consumer {
+        &self.consumers[index]
+    }
+
+    pub(super) fn at_mut(&mut self, Seat(index): Seat) -> &mut Consumer {
+        &mut self.consumers[index]
+    }
+
+    pub(crate) fn active(&self) -> Option<Handle> {
+        self.active
+    }
+
+    pub(crate) fn ring(&self) -> &KeyRing {
+        &self.ring
+    }
+
+    // Joining and leaving
+
+    /// Refuses a consumer that cannot share the subscription with those that are there.
+    pub(super) fn check_joinable(
+        &self,
+        kind: SubscriptionType,
+        keys: Option<&pb::KeySharedMeta>,
+    ) -> Result<(), Refusal> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        if self.kind != kind {
+            return refuse(ErrorCode::ConsumerBusy, format!("Subscription is of different type: {}", self.kind));
+        }
+        if kind == SubscriptionType::Exclusive {
+            return refuse(ErrorCode::ConsumerBusy, "Exclusive consumer is already connected");
+        }
+        if self.is_keyed() && self.ring.policy() != KeyPolicy::of(keys) {
+            return refuse(ErrorCode::ConsumerBusy, "Subscription has another Key_Shared policy");
+        }
+        Ok(())
+    }
+
+    /// Adds a consumer that is [joinable](Self::check_joinable), unless its ranges of keys cannot be had.
+    pub(super) fn add(
+        &mut self,
+        consumer: Consumer,
+        kind: SubscriptionType,
+        keys: Option<&pb::KeySharedMeta>,
+    ) -> Result<(), Refusal> {
+        debug_assert!(self.check_joinable(kind, keys).is_ok() && self.get(consumer.handle()).is_none());
+        if self.is_empty() {
+            self.kind = kind;
+            self.ring = KeyRing::new(KeyPolicy::of(keys));
+        }
+        if self.is_keyed() {
+            let namesakes = self.iter().filter(|other| other.name() == consumer.name()).count();
+            let ranges = keys.map_or(&[][..], |keys| &keys.hash_ranges);
+            if let Err(reason) = self.ring.add(consumer.handle(), consumer.name(), namesakes, ranges) {
+                return refuse(ErrorCode::ConsumerAssignError, reason);
+            }
+        }
+        // Most subscriptions have one consumer, and a plain `push` would make room for four.
+        self.consumers.reserve_exact(1);
+        self.consumers.push(consumer);
+        Ok(())
+    }
+
+    /// Removes a consumer whose entries have been [released](Self::release).
+    pub(super) fn remove(&mut self, handle: Handle) {
+        self.consumers.retain(|consumer| consumer.handle() != handle);
+        self.ring.remove(handle);
+        self.chunk_owners.retain(|_, owner| *owner != handle);
+        if self.is_empty() {
+            *self = Self { kind: self.kind, ..Self::default() };
+        }
+    }
+
+    /// Picks the active consumer, and says whether it is another than before.
+    pub(super) fn elect(&mut self, topic: &TopicName) -> bool {
+        let before = self.active;
+        self.active = self.best_candidate(topic).map(Consumer::handle);
+        self.active != before
+    }
+
+    /// The consumer that Apache Pulsar would make active.
+    ///
+    /// Only those with the highest priority stand, in order of name. A partition takes the one at its own index, which
+    /// spreads the partitions over them. A plain topic takes the one whose point on a ring follows the hash of its
+    /// name.
+    fn best_candidate(&self, topic: &TopicName) -> Option<&Consumer> {
+        if self.kind.is_shared() {
+            return None;
+        }
+        let highest = self.iter().map(Consumer::priority).min()?;
+        let mut candidates: Vec<_> = self.iter().filter(|consumer| consumer.priority() == highest).collect();
+        if let [only] = candidates[..] {
+            return Some(only);
+        }
+        candidates.sort_by_key(|consumer| consumer.name());
+        if let Some(partition) = topic.partition_index() {
+            return Some(candidates[partition as usize % candidates.len()]);
+        }
+        let hash = |text: &str| hash::murmur3(text.as_bytes()) & 0x7fff_ffff;
+        let start = hash(topic.as_str());
+        let distance = |name: &str| (0..100).map(|point| hash(&format!("{name}{point}")).wrapping_sub(start)).min();
+        // Consumers with the same name have the same points, and the last of them wins.
+        candidates.into_iter().rev().min_by_key(|consumer| distance(consumer.name()))
+    }
+
+    /// The consumers that have yet to be told that a terminated topic has ended. They count as told.
+    pub(super) fn take_end_notices(&mut self) -> impl Iterator<Item = Handle> {
+        self.consumers.iter_mut().filter_map(|consumer| consumer.take_end_notice().then_some(consumer.handle()))
+    }
+
+    // What consumers hold, on Shared and Key_Shared
+
+    pub(super) fn hold(&mut self, seat: Seat, delivery: &Delivery) {
+        self.at_mut(seat).hold(delivery.members);
+        if self.is_keyed() {
+            *self.slot_holders.entry((delivery.slot, delivery.to)).or_default() += 1;
+        }
+    }
+
+    pub(super) fn release(&mut self, delivery: Delivery) {
+        if let Some(consumer) = self.get_mut(delivery.to) {
+            consumer.release(delivery.members);
+        }
+        let key = (delivery.slot, delivery.to);
+        if let Some(count) = self.slot_holders.get_mut(&key) {
+            *count -= 1;
+            if *count == 0 {
+                self.slot_holders.remove(&key);
+            }
+        }
+    }
+
+    // Choosing a consumer
+
+    pub(super) fn slot_of(&self, entry: &Entry) -> u16 {
+        if self.is_keyed() { self.ring.slot(&entry.sticky_key()) } else { NO_SLOT }
+    }
+
+    /// The active consumer, if it can take an entry now.
+    pub(crate) fn choose_active(&self, selection: &Selection, room: &mut impl Room) -> Option<Seat> {
+        self.seat_if_available(self.active?, selection, room)
+    }
+
+    pub(crate) fn any_available(&self, selection: &Selection, room: &mut impl Room) -> bool {
+        (0..self.len()).any(|index| self.is_available(index, selection, room))
+    }
+
+    /// Whether an entry of this slot has to go on waiting, as far as that can be told without reading the entry.
+    pub(crate) fn must_wait(&self, slot: u16, selection: &mut Selection, room: &mut impl Room) -> bool {
+        self.is_keyed() && slot != NO_SLOT && self.choose_by_slot(slot, selection, room).is_none()
+    }
+
+    /// The consumer of a Shared or Key_Shared subscription that gets a stored entry, if one can have it now.
+    pub(super) fn choose_shared(
+        &mut self,
+        entry: &Entry,
+        slot: u16,
+        selection: &mut Selection,
+        room: &mut impl Room,
+    ) -> Option<Seat> {
+        if self.is_keyed() {
+            let seat = self.choose_by_slot(slot, selection, room)?;
+            selection.spend_allowance(seat.0, self.at(seat));
+            return Some(seat);
+        }
+        let Some(chunk) = entry.facts.chunk else { return self.choose_in_turn(selection, room) };
+        let seat = match self.chunk_owners.get(&chunk.message) {
+            Some(&owner) => self.seat_if_available(owner, selection, room)?,
+            None => self.choose_in_turn(selection, room)?,
+        };
+        if chunk.last {
+            self.chunk_owners.remove(&chunk.message);
+        } else {
+            self.chunk_owners.insert(chunk.message, self.at(seat).handle());
+        }
+        Some(seat)
+    }
+
+    /// The consumer that gets an entry of a non-persistent topic. Nothing waits there, so nothing is kept in order.
+    pub(super) fn choose_unstored(
+        &mut self,
+        entry: &Entry,
+        selection: &mut Selection,
+        room: &mut impl Room,
+    ) -> Option<Seat> {
+        match self.kind {
+            SubscriptionType::Exclusive | SubscriptionType::Failover => self.choose_active(selection, room),
+            SubscriptionType::Shared => self.choose_in_turn(selection, room),
+            SubscriptionType::KeyShared => {
+                self.seat_if_available(self.ring.owner(self.slot_of(entry))?, selection, room)
+            }
+        }
+    }
+
+    /// The owner of a slot, if it may have an entry of it now. If not, the slot's later entries must not overtake this
+    /// one, so the slot is blocked for the rest of the round.
+    fn choose_by_slot(&self, slot: u16, selection: &mut Selection, room: &mut impl Room) -> Option<Seat> {
+        let keeps_order = |owner| !self.is_draining(slot, owner) && !selection.blocked_slots.contains(&slot);
+        let seat = match self.ring.owner(slot) {
+            Some(owner) if self.ring.policy().out_of_order || keeps_order(owner) => {
+                self.seat_if_available(owner, selection, room)
+            }
+            _ => None,
+        };
+        if seat.is_none() {
+            selection.blocked_slots.insert(slot);
+        }
+        seat
+    }
+
+    /// Whether a slot has moved to `owner` while another consumer still holds entries of it.
+    fn is_draining(&self, slot: u16, owner: Handle) -> bool {
+        let from_slot = self.slot_holders.range((slot, Handle::MIN)..).map(|(&key, _)| key);
+        from_slot.take_while(|&(held, _)| held == slot).any(|(_, holder)| holder != owner)
+    }
+
+    /// Round robin among the available consumers of the highest priority, a short run of entries each.
+    fn choose_in_turn(&mut self, selection: &mut Selection, room: &mut impl Room) -> Option<Seat> {
+        let Turn { index: last, entries } = self.turn;
+        // A run ends with its round, so that messages which come one by one take turns.
+        let run_goes_on = selection.run_has_begun && entries < RUN_LENGTH;
+        let first = if run_goes_on { last } else { last + 1 };
+        let mut best: Option<usize> = None;
+        for index in (first..first + self.len()).map(|index| index % self.len()) {
+            let outranks = best.is_none_or(|best| self.consumers[index].priority() < self.consumers[best].priority());
+            if outranks && self.is_available(index, selection, room) {
+                best = Some(index);
+            }
+        }
+        let index = best?;
+        self.turn = Turn { index, entries: if run_goes_on && index == last { entries + 1 } else { 1 } };
+        selection.run_has_begun = true;
+        Some(Seat(index))
+    }
+
+    fn seat_if_available(&self, handle: Handle, selection: &Selection, room: &mut impl Room) -> Option<Seat> {
+        let index = self.iter().position(|consumer| consumer.handle() == handle)?;
+        self.is_available(index, selection, room).then_some(Seat(index))
+    }
+
+    fn is_available(&self, index: usize, selection: &Selection, room: &mut impl Room) -> bool {
+        let consumer = &self.consumers[index];
+        (consumer.has_permits() || selection.has_allowance(index))
+            && !consumer.is_blocked(selection.max_unacked)
+            && room.has_room(consumer.handle().conn)
+    }
+
+    fn is_keyed(&self) -> bool {
+        self.kind == SubscriptionType::KeyShared
+    }
+
+    pub(super) fn check_invariants(&self) {
+        assert!(self.kind != SubscriptionType::Exclusive || self.len() <= 1);
+        assert!(self.active.is_none_or(|active| !self.kind.is_shared() && self.get(active).is_some()));
+        assert!(self.is_keyed() || self.slot_holders.is_empty());
+    }
+}
+
+/// A consumer's place in its group. It is valid until a consumer comes or goes, and so for one round of dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seat(usize);
+
+/// What choosing consumers remembers for the length of one round of dispatch.
+pub(crate) struct Selection {
+    max_unacked: u64,
+    /// On Shared, whether a consumer has been chosen in this round.
+    run_has_begun: bool,
+    /// On Key_Shared, how many more entries each consumer takes before its permits are looked at again.
+    allowances: BTreeMap<usize, u32>,
+    /// On Key_Shared, the slots with an entry that could not be delivered.
+    blocked_slots: BTreeSet<u16>,
+}
+
+impl Selection {
+    /// A consumer that holds `max_unacked` messages is not chosen.
+    pub(crate) fn new(max_unacked: u64) -> Self {
+        Self { max_unacked, run_has_begun: false, allowances: BTreeMap::new(), blocked_slots: BTreeSet::new() }
+    }
+
+    fn has_allowance(&self, index: usize) -> bool {
+        self.allowances.get(&index).is_some_and(|&left| left > 0)
+    }
+
+    fn spend_allowance(&mut self, index: usize, consumer: &Consumer) {
+        let left = self.allowances.entry(index).or_default();
+        if *left == 0 {
+            *left = consumer.entries_allowed();
+        }
+        *left = left.saturating_sub(1);
+    }
+}
+
+/// Tells whether a connection's output has room for more messages.
+pub(crate) trait Room {
+    fn has_room(&mut self, conn: ConnId) -> bool;
+}
+
+/// Connections that are never full, for tests.
+#[cfg(test)]
+pub(super) struct Roomy;
+
+#[cfg(test)]
+impl Room for Roomy {
+    fn has_room(&mut self, _: ConnId) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Turn {
+    /// The index of the consumer that was chosen last.
+    index: usize,
+    /// How many entries in a row it has had.
+    entries: u32,
+}
+
+/// How many entries in a row one consumer of a Shared subscription gets, as on Apache Pulsar.
+const RUN_LENGTH: u32 = 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Consumers with these names and priorities, on the connections 0, 1 and so on.
+    fn group(kind: SubscriptionType, consumers: &[(&str, i32)]) -> ConsumerGroup {
+        let mut group = ConsumerGroup::default();
+        for (number, &(name, priority)) in (0..).zip(consumers) {
+            group.add(Consumer::sample(number, name, priority), kind, None).unwrap();
+        }
+        group
+    }
+
+    #[test]
+    fn failover_spreads_partitions_over_the_highest_priority_by_name() {
+        let mut group = group(SubscriptionType::Failover, &[("b", 0), ("a", 0), ("0", 1)]);
+        for (partition, winner) in [(0, 1), (1, 0), (2, 1)] {
+            assert!(group.elect(&TopicName::parse("t").unwrap().partition(partition)));
+            assert_eq!(group.active(), Some(Handle::sample(winner)));
+        }
+    }
+
+    #[test]
+    fn shared_gives_runs_within_a_round_and_takes_turns_between_rounds() {
+        let mut group = group(SubscriptionType::Shared, &[("a", 0), ("b", 0), ("low", 1)]);
+        let mut round = |entries| {
+            let mut selection = Selection::new(u64::MAX);
+            (0..entries).map(|_| group.choose_in_turn(&mut selection, &mut Roomy).unwrap().0).collect::<Vec<_>>()
+        };
+        assert_eq!([round(1), round(1), round(1)].concat(), [1, 0, 1]);
+        assert_eq!(round(RUN_LENGTH + 1), [vec![0; RUN_LENGTH as usize], vec![1]].concat());
+    }
+
+    #[test]
+    fn a_slot_that_has_moved_waits_until_its_old_owner_lets_go() {
+        let mut group = group(SubscriptionType::KeyShared, &[("a", 0), ("b", 0)]);
+        let slot = (1..).find(|&slot| group.ring.owner(slot) == Some(Handle::sample(1))).unwrap();
+        let delivery = Delivery { to: Handle::sample(0), members: 1, slot, since: 0 };
+        group.hold(Seat(0), &delivery);
+        let mut selection = Selection::new(u64::MAX);
+        assert!(group.must_wait(slot, &mut selection, &mut Roomy));
+        group.release(delivery);
+        assert!(group.must_wait(slot, &mut selection, &mut Roomy), "a later entry must not overtake in this round");
+        assert!(!group.must_wait(slot, &mut Selection::new(u64::MAX), &mut Roomy));
+    }
+
+    #[test]
+    fn only_consumers_of_one_type_share_a_subscription() {
+        let joinable = |present, kind| group(present, &[("a", 0)]).check_joinable(kind, None).is_ok();
+        assert!(joinable(SubscriptionType::Shared, SubscriptionType::Shared));
+        assert!(!joinable(SubscriptionType::Shared, SubscriptionType::Failover));
+        assert!(!joinable(SubscriptionType::Exclusive, SubscriptionType::Exclusive));
+    }
+}

@@ -1,0 +1,183 @@
+//! Where each entry stands that a Shared or Key_Shared subscription has read and that is not acknowledged yet.
+//!
+//! A subscription with one active consumer needs none of this: it delivers in order, and redelivers by reading again
+//! from its cursor.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::acked::remove_below;
+use super::key_ring::NO_SLOT;
+use crate::engine::handles::Handle;
+
+/// Entries that are with a consumer, wait for one, or wait for their time. It is kept only in memory, and forgotten
+/// when the last consumer leaves.
+#[derive(Debug, Default)]
+pub(crate) struct Deliveries {
+    /// By offset, the entries that are with a consumer.
+    unacked: BTreeMap<u64, Delivery>,
+    /// By offset, the slots of the entries that wait for a consumer. They go before any that has not been read.
+    replay: BTreeMap<u64, u16>,
+    /// The entries that wait for their delivery time: that time, the offset and the slot.
+    delayed: BTreeSet<(u64, u64, u16)>,
+    redelivery_counts: BTreeMap<u64, u32>,
+}
+
+impl Deliveries {
+    pub(super) fn add(&mut self, offset: u64, delivery: Delivery) {
+        debug_assert!(!self.replay.contains_key(&offset), "an entry is with a consumer or waits for one");
+        self.unacked.insert(offset, delivery);
+    }
+
+    pub(super) fn is_with(&self, offset: u64, consumer: Handle) -> bool {
+        self.unacked.get(&offset).is_some_and(|delivery| delivery.to == consumer)
+    }
+
+    /// The offsets of the deliveries that `wanted` picks.
+    pub(super) fn offsets_where(&self, wanted: impl Fn(&Delivery) -> bool) -> Vec<u64> {
+        self.unacked.iter().filter(|(_, delivery)| wanted(delivery)).map(|(&offset, _)| offset).collect()
+    }
+
+    /// Forgets an entry that is acknowledged, and returns its delivery if it was with a consumer.
+    pub(super) fn remove(&mut self, offset: u64) -> Option<Delivery> {
+        self.replay.remove(&offset);
+        self.redelivery_counts.remove(&offset);
+        self.unacked.remove(&offset)
+    }
+
+    /// [`Self::remove`] for every offset below `end`.
+    pub(super) fn remove_below(&mut self, end: u64, mut on_removed: impl FnMut(Delivery)) {
+        while let Some(first) = self.unacked.first_entry().filter(|first| *first.key() < end) {
+            on_removed(first.remove());
+        }
+        remove_below(&mut self.replay, end);
+        remove_below(&mut self.redelivery_counts, end);
+    }
+
+    /// Forgets where every entry stands, but not how often it was redelivered.
+    pub(super) fn clear(&mut self, mut on_removed: impl FnMut(Delivery)) {
+        for delivery in std::mem::take(&mut self.unacked).into_values() {
+            on_removed(delivery);
+        }
+        self.replay.clear();
+        self.delayed.clear();
+    }
+
+    /// Notes that only `left` members of a delivered batch are unacknowledged. It returns the consumer, and by how
+    /// many messages its count falls.
+    pub(super) fn shrink(&mut self, offset: u64, left: u32) -> Option<(Handle, u32)> {
+        let delivery = self.unacked.get_mut(&offset)?;
+        let acked = delivery.members.saturating_sub(left);
+        delivery.members -= acked;
+        Some((delivery.to, acked))
+    }
+
+    /// Takes an entry from its consumer, to wait for the next.
+    pub(super) fn take_back(&mut self, offset: u64) -> Option<Delivery> {
+        let delivery = self.unacked.remove(&offset)?;
+        self.replay.insert(offset, delivery.slot);
+        Some(delivery)
+    }
+
+    /// [`Self::take_back`], counted as a redelivery.
+    pub(super) fn redeliver(&mut self, offset: u64) -> Option<Delivery> {
+        let count = self.redelivery_counts.entry(offset).or_default();
+        *count = count.saturating_add(1);
+        let delivery = self.take_back(offset);
+        // An entry that was passed over while a transaction held it is with no consumer, and has no slot on record.
+        self.replay.entry(offset).or_insert(NO_SLOT);
+        delivery
+    }
+
+    pub(super) fn redelivery_count(&self, offset: u64) -> u32 {
+        self.redelivery_counts.get(&offset).copied().unwrap_or(0)
+    }
+
+    pub(super) fn queue_replay(&mut self, offset: u64, slot: u16) {
+        self.replay.insert(offset, slot);
+    }
+
+    pub(super) fn cancel_replay(&mut self, offset: u64) {
+        self.replay.remove(&offset);
+    }
+
+    /// The offset and the slot of the first entry from `offset` on that waits for a consumer.
+    pub(crate) fn next_replay(&self, offset: u64) -> Option<(u64, u16)> {
+        self.replay.range(offset..).next().map(|(&offset, &slot)| (offset, slot))
+    }
+
+    pub(super) fn replay_len(&self) -> usize {
+        self.replay.len()
+    }
+
+    pub(super) fn delay(&mut self, offset: u64, slot: u16, until: u64) {
+        self.delayed.insert((until, offset, slot));
+    }
+
+    /// Lets the delayed entries whose time has come wait for a consumer, unless they were acknowledged meanwhile.
+    pub(super) fn release_due(&mut self, calendar: u64, is_acked: impl Fn(u64) -> bool) {
+        while let Some(&(_, offset, slot)) = self.delayed.first().filter(|(at, ..)| *at <= calendar) {
+            self.delayed.pop_first();
+            if !is_acked(offset) {
+                self.replay.insert(offset, slot);
+            }
+        }
+    }
+
+    /// The calendar time at which the first delayed entry is due.
+    pub(crate) fn next_due(&self) -> Option<u64> {
+        self.delayed.first().map(|&(at, ..)| at)
+    }
+
+    pub(super) fn delayed_len(&self) -> usize {
+        self.delayed.len()
+    }
+
+    /// How many messages are with consumers, if there are few enough entries for a check to add them up.
+    pub(super) fn unacked_messages_if_few(&self) -> Option<u64> {
+        (self.unacked.len() <= 64).then(|| self.unacked.values().map(|delivery| u64::from(delivery.members)).sum())
+    }
+}
+
+/// An entry that is with a consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Delivery {
+    pub(super) to: Handle,
+    /// How many of its messages are unacknowledged.
+    pub(super) members: u32,
+    pub(super) slot: u16,
+    /// The calendar time at which it was delivered.
+    pub(super) since: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DELIVERY: Delivery = Delivery { to: Handle::MIN, members: 3, slot: 7, since: 0 };
+
+    #[test]
+    fn only_a_redelivery_is_counted_and_only_until_the_ack() {
+        let mut deliveries = Deliveries::default();
+        deliveries.add(1, DELIVERY);
+        deliveries.add(2, DELIVERY);
+        assert_eq!(deliveries.take_back(1), Some(DELIVERY));
+        assert_eq!(deliveries.redeliver(2), Some(DELIVERY));
+        assert_eq!([1, 2].map(|offset| deliveries.redelivery_count(offset)), [0, 1]);
+        assert_eq!(deliveries.next_replay(2), Some((2, 7)));
+        deliveries.remove_below(3, |_| unreachable!("none is with a consumer"));
+        assert_eq!(deliveries.next_replay(0), None);
+        assert_eq!(deliveries.redelivery_count(2), 0);
+    }
+
+    #[test]
+    fn a_delayed_entry_comes_back_at_its_time_unless_it_is_acknowledged() {
+        let mut deliveries = Deliveries::default();
+        for (offset, until) in [(1, 100), (2, 100), (3, 101)] {
+            deliveries.delay(offset, NO_SLOT, until);
+        }
+        deliveries.release_due(100, |offset| offset == 1);
+        assert_eq!(deliveries.next_replay(0), Some((2, NO_SLOT)));
+        assert_eq!(deliveries.replay_len(), 1);
+        assert_eq!(deliveries.next_due(), Some(101));
+    }
+}

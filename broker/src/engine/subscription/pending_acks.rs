@@ -1,0 +1,186 @@
+//! Acks that were made inside a transaction, and take effect only if it commits.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::ErrorCode;
+use geminga_proto::internal::pb::command_ack::AckType;
+
+use super::acked::Acked;
+use crate::engine::ack_set::AckSet;
+use crate::engine::records::{AtOffset, CursorRecord};
+use crate::engine::refusal::{Refusal, refuse};
+use crate::ids::TxnId;
+
+/// One subscription's acks that wait for their transactions to end.
+///
+/// A message belongs to one transaction at a time. That is what lets a client consume and produce exactly once: of two
+/// that process the same message, only one can commit.
+#[derive(Debug, Default)]
+pub(super) struct PendingAcks {
+    /// By offset. No list is empty, and one has several acks only where they are of different members of a batch.
+    individual: BTreeMap<u64, Vec<PendingAck>>,
+    /// The offset and the ack. Only one transaction at a time can acknowledge cumulatively.
+    cumulative: Option<(u64, PendingAck)>,
+}
+
+impl PendingAcks {
+    pub(super) fn from_record(record: &CursorRecord) -> Self {
+        let pending = |at: &AtOffset| PendingAck { txn: at.txn(), left: at.set() };
+        let mut individual: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for at in &record.txn_acks {
+            individual.entry(at.offset).or_default().push(pending(at));
+        }
+        Self { individual, cumulative: record.txn_cumulative.as_ref().map(|at| (at.offset, pending(at))) }
+    }
+
+    pub(super) fn fill_record(&self, record: &mut CursorRecord) {
+        let stored = |offset, ack: &PendingAck| AtOffset::new(offset, ack.txn, ack.left.as_ref());
+        for (&offset, acks) in &self.individual {
+            record.txn_acks.extend(acks.iter().map(|ack| stored(offset, ack)));
+        }
+        record.txn_cumulative = self.cumulative.as_ref().map(|(offset, ack)| stored(*offset, ack));
+    }
+
+    /// Holds acks for `txn`. All are checked before any is held, so a refused ACK leaves nothing behind.
+    pub(super) fn hold(&mut self, txn: TxnId, acks: Vec<Ack>, kind: AckType, acked: &Acked) -> Result<(), Refusal> {
+        for ack in &acks {
+            let state = if repeats(ack, kind, acked) {
+                "acknowledged already"
+            } else if self.conflicts(txn, ack, kind) {
+                "held by a transaction"
+            } else {
+                continue;
+            };
+            return refuse(ErrorCode::TransactionConflict, format!("Transaction {txn} acks a message that is {state}"));
+        }
+        for Ack { offset, left, .. } in acks {
+            match kind {
+                AckType::Individual => self.individual.entry(offset).or_default().push(PendingAck { txn, left }),
+                AckType::Cumulative => self.cumulative = Some((offset, PendingAck { txn, left })),
+            }
+        }
+        Ok(())
+    }
+
+    fn conflicts(&self, txn: TxnId, ack: &Ack, kind: AckType) -> bool {
+        match kind {
+            AckType::Individual => self.at(ack.offset).iter().any(|other| ack.overlaps(other.left.as_ref())),
+            // The transaction that holds the cumulative ack may move it, but only forwards.
+            AckType::Cumulative => {
+                self.cumulative.as_ref().is_some_and(|(until, other)| other.txn != txn || ack.offset < *until)
+            }
+        }
+    }
+
+    /// Takes the members that transactions hold out of `left`, so that they are not delivered meanwhile. `None` is all
+    /// members of the entry.
+    pub(super) fn withhold(&self, offset: u64, mut left: Option<AckSet>) -> Option<AckSet> {
+        for ack in self.at(offset) {
+            // An ack of the whole entry leaves the empty set.
+            let theirs = ack.left.clone().unwrap_or_default();
+            left = Some(match left {
+                Some(ours) => ours.and(&theirs),
+                None => theirs,
+            });
+        }
+        left
+    }
+
+    /// Gives up the acks of a transaction that ends.
+    pub(super) fn release(&mut self, txn: TxnId) -> Released {
+        let ack = |offset, pending: PendingAck| Ack { offset, left: pending.left, batch_size: None };
+        let mut individual = Vec::new();
+        self.individual.retain(|&offset, acks| {
+            debug_assert!(!acks.is_empty(), "no list is empty");
+            individual.extend(acks.extract_if(.., |pending| pending.txn == txn).map(|pending| ack(offset, pending)));
+            !acks.is_empty()
+        });
+        let cumulative = self.cumulative.take_if(|(_, pending)| pending.txn == txn);
+        Released { individual, cumulative: cumulative.map(|(offset, pending)| ack(offset, pending)) }
+    }
+
+    fn at(&self, offset: u64) -> &[PendingAck] {
+        self.individual.get(&offset).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Whether an ack names something that is acknowledged for good.
+fn repeats(ack: &Ack, kind: AckType, acked: &Acked) -> bool {
+    if acked.cursor().contains(ack.offset) {
+        return true;
+    }
+    let of_members = kind == AckType::Individual && ack.left.is_some();
+    of_members && acked.members_left(ack.offset).is_some_and(|left| ack.overlaps(Some(left)))
+}
+
+#[derive(Debug)]
+struct PendingAck {
+    txn: TxnId,
+    left: Option<AckSet>,
+}
+
+/// One id of an ACK: an entry, or some members of it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Ack {
+    pub(crate) offset: u64,
+    /// The members that it leaves unacknowledged. `None` acknowledges the whole entry.
+    pub(crate) left: Option<AckSet>,
+    /// The batch's size, if the client named it.
+    pub(crate) batch_size: Option<u32>,
+}
+
+impl Ack {
+    pub(crate) fn whole(offset: u64) -> Self {
+        Self { offset, left: None, batch_size: None }
+    }
+
+    /// Whether it shares a member with another ack of the same entry, which leaves `other`. Two acks of members are
+    /// compared only if the client has named the batch's size.
+    fn overlaps(&self, other: Option<&AckSet>) -> bool {
+        match (&self.left, other) {
+            (Some(left), Some(other)) => self.batch_size.is_some_and(|size| left.overlaps(other, size)),
+            _ => true,
+        }
+    }
+}
+
+/// The acks that a transaction held.
+pub(super) struct Released {
+    /// In order of offset.
+    pub(super) individual: Vec<Ack>,
+    pub(super) cumulative: Option<Ack>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: TxnId = TxnId { coordinator: 0, number: 1 };
+    const SECOND: TxnId = TxnId { coordinator: 0, number: 2 };
+
+    #[test]
+    fn transactions_share_a_batch_but_never_a_member() {
+        let leaving = |bits| Ack { offset: 0, left: Some(AckSet::from_words(&[bits])), batch_size: Some(3) };
+        let mut pending = PendingAcks::default();
+        let mut hold = |txn, acks| pending.hold(txn, acks, AckType::Individual, &Acked::default()).is_ok();
+        assert!(hold(FIRST, vec![leaving(0b110)]));
+        assert!(!hold(SECOND, vec![Ack::whole(1), leaving(0b100)]));
+        assert!(hold(SECOND, vec![leaving(0b101)]));
+        assert_eq!(pending.withhold(0, None), Some(AckSet::from_words(&[0b100])));
+        assert_eq!(pending.withhold(1, None), None);
+        assert_eq!(pending.release(FIRST).individual.len(), 1);
+        assert_eq!(pending.withhold(0, None), Some(AckSet::from_words(&[0b101])));
+    }
+
+    #[test]
+    fn the_cumulative_ack_has_one_holder_and_moves_only_forwards() {
+        let mut pending = PendingAcks::default();
+        let mut hold = |txn, offset| pending.hold(txn, vec![Ack::whole(offset)], AckType::Cumulative, &Acked::below(2));
+        assert!(hold(FIRST, 1).is_err() && hold(FIRST, 5).is_ok());
+        assert!(hold(FIRST, 4).is_err() && hold(SECOND, 9).is_err() && hold(FIRST, 6).is_ok());
+
+        let mut record = CursorRecord::default();
+        pending.fill_record(&mut record);
+        assert_eq!(PendingAcks::from_record(&record).release(FIRST).cumulative, Some(Ack::whole(6)));
+    }
+}

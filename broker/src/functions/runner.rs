@@ -1,0 +1,209 @@
+//! Running one binding's jobs: from entries to messages, through the script, and to entries again.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use geminga_proto::internal::metadata::{Fields, Metadata};
+
+use super::sandbox::{Sandbox, Script};
+use crate::engine::feeds::Job;
+use crate::entry::{Entry, UNPACK_LIMIT, Unpacked};
+use crate::names::FUNCTION_PREFIX;
+use crate::policy::Policy;
+use crate::policy::blocks::Binding;
+use crate::stats::FunctionStats;
+use crate::time::to_calendar;
+
+/// A binding with its script. Several workers can use it at once, for different partitions of its source.
+pub(super) struct Runner {
+    binding: Binding,
+    script: Arc<Script>,
+    /// Its target leads back to its source. It then takes only what producers sent, or a message would go round for
+    /// ever.
+    in_cycle: bool,
+    max_output: usize,
+    /// Lua states that no worker is using. There are as many as partitions of the source have run at once.
+    idle: Mutex<Vec<Sandbox>>,
+}
+
+impl Runner {
+    pub(super) fn new(binding: &Binding, script: &Arc<Script>, policy: &Policy, max_output: usize) -> Self {
+        Self {
+            binding: binding.clone(),
+            script: Arc::clone(script),
+            in_cycle: policy.leads_back(binding),
+            max_output,
+            idle: Mutex::default(),
+        }
+    }
+
+    /// Works through a job until its time slice ends, and through one input in any case.
+    pub(super) fn run(&self, job: &Job) -> Progress {
+        let sandbox = self.idle().pop();
+        let mut work = Work { runner: self, job, sandbox, progress: Progress::default(), bytes: 0 };
+        let started = Instant::now();
+        for input in &job.inputs {
+            work.input(input);
+            work.progress.done += 1;
+            if started.elapsed() >= SLICE || work.bytes >= SLICE_BYTES {
+                break;
+            }
+        }
+        self.idle().extend(work.sandbox);
+        work.progress
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Sandbox>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What came of one run.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// How many of the job's inputs are worked through.
+    pub(super) done: usize,
+    pub(super) outputs: Vec<Entry>,
+    pub(super) stats: FunctionStats,
+}
+
+/// One run of one job.
+struct Work<'a> {
+    runner: &'a Runner,
+    job: &'a Job,
+    /// There is none before the first call, and after one that ran into a limit.
+    sandbox: Option<Sandbox>,
+    progress: Progress,
+    /// The memory that the outputs take.
+    bytes: usize,
+}
+
+impl Work<'_> {
+    /// Puts each message of one input through the script. One that fails is counted and skipped.
+    fn input(&mut self, entries: &[Entry]) {
+        let first = &entries[0];
+        let (metadata, _) = first.open();
+        if self.runner.in_cycle && metadata.producer_name.as_bytes().starts_with(FUNCTION_PREFIX.as_bytes()) {
+            return;
+        }
+        let payload = match join_chunks(entries) {
+            Ok(payload) => payload,
+            Err(reason) => return self.fail(1, &reason),
+        };
+        let unpacked = match Unpacked::new(metadata, &payload) {
+            Ok(unpacked) => unpacked,
+            Err(reason) => return self.fail(first.facts.members, &reason),
+        };
+        for (sequence_id, (member, payload)) in (first.messages_before..).zip(unpacked.messages()) {
+            if !member.compacted_out
+                && let Err(reason) = self.message(member.fields, payload, sequence_id)
+            {
+                self.fail(1, &reason);
+            }
+        }
+    }
+
+    /// The output keeps its input's key, properties and event time.
+    fn message(&mut self, fields: Fields<'_>, payload: &[u8], sequence_id: u64) -> Result<(), String> {
+        let Some(output) = self.call(payload)? else {
+            self.progress.stats.filtered += 1;
+            return Ok(());
+        };
+        let max_output = self.runner.max_output;
+        if output.len() > max_output {
+            return Err(format!("its output of {} bytes is over the limit of {max_output}", output.len()));
+        }
+        if self.bytes > UNPACK_LIMIT {
+            return Err(format!("its output for one batch is over the limit of {UNPACK_LIMIT} bytes"));
+        }
+        let producer_name = format!("{FUNCTION_PREFIX}{}", self.runner.binding.function);
+        let metadata = Metadata {
+            producer_name: producer_name.as_str().into(),
+            sequence_id,
+            publish_time: to_calendar(SystemTime::now()),
+            fields: Fields { null_value: fields.null_value && output.is_empty(), ..fields },
+            uncompressed_size: Some(output.len() as u32),
+            ..Metadata::default()
+        };
+        let entry = Entry::build(&metadata, &output);
+        self.bytes += entry.weight();
+        self.progress.outputs.push(entry);
+        self.progress.stats.written += 1;
+        Ok(())
+    }
+
+    /// Calls the script. `None` means that it filtered the message out.
+    fn call(&mut self, payload: &[u8]) -> Result<Option<Vec<u8>>, String> {
+        let Runner { binding, script, .. } = self.runner;
+        let sandbox = match self.sandbox.take() {
+            Some(sandbox) => sandbox,
+            None => Sandbox::new(script)?,
+        };
+        // Like minipulsar's, the source is the name that the binding gives, and not that of a partition.
+        let context = [
+            ("function_id", binding.function.as_str()),
+            ("source_topic", binding.source.as_str()),
+            ("target_topic", binding.target.as_str()),
+        ];
+        let started = Instant::now();
+        let outcome = sandbox.call(payload, &context);
+        self.progress.stats.latency.record(started.elapsed());
+        if !outcome.as_ref().is_err_and(|failure| failure.fatal) {
+            self.sandbox = Some(sandbox);
+        }
+        outcome.map_err(|failure| failure.reason)
+    }
+
+    fn fail(&mut self, messages: u32, reason: &str) {
+        // All are counted, but a script that fails on every message must not drown the log.
+        if self.progress.stats.failed < LOGGED_FAILURES {
+            let function = &self.runner.binding.function;
+            tracing::warn!(function, topic = self.job.source.as_str(), reason, "function failed");
+        }
+        self.progress.stats.failed += u64::from(messages);
+    }
+}
+
+/// The payload of an input: that of its one entry, or of all its chunks together.
+fn join_chunks(entries: &[Entry]) -> Result<Cow<'_, [u8]>, String> {
+    let (first, payload) = entries[0].open();
+    if entries[0].facts.chunk.is_none() {
+        return Ok(payload.into());
+    }
+    let mut whole = Vec::new();
+    let mut next = 0;
+    // A chunk that its producer sent again is stored twice.
+    for (metadata, payload) in entries.iter().map(Entry::open) {
+        if metadata.chunk_id == Some(next) {
+            whole.extend_from_slice(payload);
+            next += 1;
+        }
+    }
+    if first.num_chunks != Some(next) {
+        return Err(format!("a chunked message lacks chunks, or is larger than {UNPACK_LIMIT} bytes"));
+    }
+    Ok(whole.into())
+}
+
+/// After this much time or output the rest of a job goes to the back of the queue, so that a slow script shares the
+/// workers.
+const SLICE: Duration = Duration::from_millis(50);
+const SLICE_BYTES: usize = 2 * 1024 * 1024;
+/// How many failures of one run are logged.
+const LOGGED_FAILURES: u64 = 5;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_joined_without_their_repeats_and_only_if_none_is_missing() {
+        let chunk = |index: i32| {
+            let metadata = Metadata { num_chunks: Some(3), chunk_id: Some(index), ..Metadata::default() };
+            Entry::build(&metadata, index.to_string().as_bytes())
+        };
+        assert_eq!(join_chunks(&[0, 1, 1, 2].map(chunk)).unwrap(), &b"012"[..]);
+        assert!(join_chunks(&[0, 2].map(chunk)).is_err());
+    }
+}

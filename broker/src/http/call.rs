@@ -1,0 +1,115 @@
+//! A request to the admin port, read whole and decoded, so that it can be sent to the broker's thread.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::reply::Reply;
+use crate::engine::handlers::admin::Deletion;
+
+pub(super) struct Call {
+    method: String,
+    segments: Vec<String>,
+    query: Vec<(String, String)>,
+    /// The `Authorization` header.
+    token: Vec<u8>,
+    body: Bytes,
+    /// The address at which the client has reached this machine.
+    local: SocketAddr,
+}
+
+impl Call {
+    pub(super) fn new(head: &hyper::http::request::Parts, body: Bytes, local: SocketAddr) -> Result<Self, Reply> {
+        let segments = head.uri.path().split('/').filter(|segment| !segment.is_empty());
+        let segments = segments.map(decode).collect::<Result<_, _>>()?;
+        let mut query = Vec::new();
+        for pair in head.uri.query().unwrap_or_default().split('&') {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            query.push((decode(key)?, decode(value)?));
+        }
+        let token = head.headers.get("authorization").map(|value| value.as_bytes().into()).unwrap_or_default();
+        Ok(Self { method: head.method.to_string(), segments, query, token, body, local })
+    }
+
+    pub(super) fn method(&self) -> &str {
+        &self.method
+    }
+
+    pub(super) fn path(&self) -> Vec<&str> {
+        self.segments.iter().map(String::as_str).collect()
+    }
+
+    pub(super) fn token(&self) -> &[u8] {
+        &self.token
+    }
+
+    pub(super) fn local(&self) -> SocketAddr {
+        self.local
+    }
+
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// A parameter that is true or false, if it is given.
+    pub(super) fn flag(&self, name: &str) -> Option<bool> {
+        self.parameter(name).map(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// What the parameter `force` asks of a DELETE.
+    pub(super) fn deletion(&self) -> Deletion {
+        if self.flag("force") == Some(true) { Deletion::Forced } else { Deletion::IfUnused }
+    }
+
+    /// The body. An empty one is null, and a byte order mark is passed over.
+    pub(super) fn json(&self) -> Result<Value, Reply> {
+        match self.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.body).trim_ascii() {
+            [] => Ok(Value::Null),
+            text => serde_json::from_slice(text)
+                .map_err(|error| Reply::error(400, format!("The body is not JSON: {error}"))),
+        }
+    }
+
+    /// The reply if no route takes it.
+    pub(super) fn unknown(&self) -> Reply {
+        Reply::error(404, format!("This broker does not serve {} /{}", self.method, self.segments.join("/")))
+    }
+}
+
+/// Undoes percent-escaping. Java's clients encode names as a form does, where a plus is a space, even in a path.
+pub(super) fn decode(text: &str) -> Result<String, Reply> {
+    match percent_decode_str(&text.replace('+', " ")).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => Err(Reply::error(400, "The path or the query is not UTF-8")),
+    }
+}
+
+/// A segment of a path that is a number.
+pub(super) fn number(text: &str) -> Result<u64, Reply> {
+    text.parse().map_err(|_| Reply::error(400, format!("{text:?} is not a whole number")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(uri: &str) -> Result<Call, Reply> {
+        let (head, ()) = hyper::Request::get(uri).body(()).unwrap().into_parts();
+        Call::new(&head, Bytes::new(), ([127, 0, 0, 1], 80).into())
+    }
+
+    #[test]
+    fn a_path_is_split_before_it_is_decoded() {
+        let call = call("//a%2Fb/c+d%2B/?force=TRUE&key=x%3Dy&bare").unwrap();
+        assert_eq!(call.path(), ["a/b", "c d+"]);
+        assert_eq!([call.parameter("key"), call.parameter("bare")], [Some("x=y"), Some("")]);
+        assert_eq!(call.deletion(), Deletion::Forced);
+    }
+
+    #[test]
+    fn escapes_that_are_not_utf_8_are_refused() {
+        assert!(call("/%ff").is_err() && call("/?key=%ff").is_err());
+    }
+}

@@ -1,0 +1,175 @@
+//! The figures on the Prometheus page, and their names there.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::reply::Reply;
+use crate::latency::Latency;
+use crate::server::event_loop::Server;
+use crate::stats::{FunctionStats, SubscriptionStats, TopicStats, Totals};
+
+/// The broker's figures at one moment. They are taken on its thread, and written out on the HTTP thread.
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    totals: Totals,
+    connections: usize,
+    transactions: usize,
+    topics: Vec<TopicStats>,
+    functions: Vec<FunctionStats>,
+    /// How many of `topics`, once they are sorted, have series of their own.
+    top: usize,
+}
+
+impl Snapshot {
+    pub(super) fn of(server: &mut Server) -> Self {
+        Self {
+            totals: server.totals(),
+            connections: server.engine().connections().stats().len(),
+            transactions: server.engine().coordinator().open_count(),
+            topics: server.engine().inspector().all_stats(),
+            functions: server.function_stats(),
+            top: 0,
+        }
+    }
+
+    pub(super) fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// The page, on which the `top` busiest topics have series of their own.
+    pub(super) fn render(mut self, top: usize) -> Reply {
+        self.topics.sort_by_key(|topic| Reverse((topic.unacked(), topic.messages)));
+        self.top = top.min(self.topics.len());
+        let mut registry = Registry::with_prefix("geminga");
+        registry.register_collector(Box::new(self));
+        let mut page = String::new();
+        text::encode(&mut page, &registry).expect("a String takes any text");
+        Reply::new("application/openmetrics-text; version=1.0.0; charset=utf-8", page)
+    }
+
+    fn gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let sum = |of: fn(&TopicStats) -> u64| self.topics.iter().map(of).sum::<u64>();
+        let namespaces: BTreeSet<_> =
+            self.topics.iter().filter_map(|topic| Some(topic.name.rsplit_once('/')?.0)).collect();
+        for (name, help, value) in [
+            ("connections", "Open connections", self.connections as u64),
+            ("producers", "Attached producers", sum(|topic| topic.producers.len() as u64)),
+            ("consumers", "Attached consumers", sum(|topic| topic.consumers().count() as u64)),
+            ("namespaces", "Namespaces that have topics", namespaces.len() as u64),
+            ("topics", "Plain topics and partitions", self.topics.len() as u64),
+            ("subscriptions", "Subscriptions", sum(|topic| topic.subscriptions.len() as u64)),
+            ("pending_messages", "Delivered and not acknowledged", sum(TopicStats::unacked)),
+            ("backlog_entries", "Entries not acknowledged, over all subscriptions", sum(TopicStats::backlog)),
+            ("stored_messages", "Messages in the store", sum(|topic| topic.messages)),
+            ("stored_bytes", "Bytes of the entries in the store", sum(|topic| topic.bytes)),
+            ("open_transactions", "Transactions that have not ended", self.transactions as u64),
+        ] {
+            out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
+        }
+        Ok(())
+    }
+
+    fn busiest(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        type Of = fn(&TopicStats) -> u64;
+        let topics = &self.topics[..self.top];
+        let each: [(_, _, Of); 2] = [
+            ("topic_messages", "Messages that a topic stores", |topic| topic.messages),
+            (
+                "topic_pending_messages",
+                "A topic's messages that are delivered and not acknowledged",
+                TopicStats::unacked,
+            ),
+        ];
+        for (name, help, of) in each {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for topic in topics {
+                family.encode_family(&[("topic", &*topic.name)])?.encode_gauge(&(of(topic) as i64))?;
+            }
+        }
+        let help = "Entries that a subscription has not acknowledged";
+        let mut family = out.encode_descriptor("subscription_backlog", help, None, MetricType::Gauge)?;
+        for topic in topics {
+            for SubscriptionStats { name, backlog, .. } in &topic.subscriptions {
+                family
+                    .encode_family(&[("topic", &*topic.name), ("subscription", name)])?
+                    .encode_gauge(&(*backlog as i64))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn counters(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let totals = &self.totals;
+        for (name, help, value) in [
+            ("connections_accepted", "Connections accepted", totals.connections),
+            ("protocol_errors", "Connections closed because of what the client did", totals.protocol_errors),
+            ("refusals", "Requests and sends refused", totals.refusals),
+            ("messages_in", "Messages accepted from producers", totals.messages_in),
+            ("bytes_in", "Bytes accepted from producers", totals.bytes_in),
+            ("messages_out", "Messages delivered", totals.messages_out),
+            ("bytes_out", "Bytes delivered", totals.bytes_out),
+            ("acks", "Positions acknowledged", totals.acks),
+            ("duplicates", "Entries dropped by de-duplication", totals.duplicates),
+            ("store_failures", "Commits that the store refused", totals.store_failures),
+        ] {
+            count(out.encode_descriptor(name, help, None, MetricType::Counter)?, value)?;
+        }
+        for (name, help, latency) in [
+            ("publish_latency_seconds", "From reading a send to writing its receipt", &totals.publish_latency),
+            ("commit_latency_seconds", "How long a commit took, its sync included", &totals.commit_latency),
+        ] {
+            histogram(out.encode_descriptor(name, help, None, MetricType::Histogram)?, latency)?;
+        }
+        Ok(())
+    }
+
+    fn functions(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        type Of = fn(&FunctionStats) -> u64;
+        let labels = |stats: &FunctionStats| {
+            [("function", stats.function.clone()), ("source", stats.source.clone()), ("target", stats.target.clone())]
+        };
+        let each: [(_, _, Of); 3] = [
+            ("function_outputs", "Messages that a binding wrote", |stats| stats.written),
+            ("function_filtered", "Messages for which a script returned nil", |stats| stats.filtered),
+            ("function_errors", "Messages on which a script failed", |stats| stats.failed),
+        ];
+        for (name, help, of) in each {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for binding in &self.functions {
+                count(family.encode_family(&labels(binding))?, of(binding))?;
+            }
+        }
+        let mut family =
+            out.encode_descriptor("function_latency_seconds", "How long a script ran", None, MetricType::Histogram)?;
+        for binding in &self.functions {
+            histogram(family.encode_family(&labels(binding))?, &binding.latency)?;
+        }
+        Ok(())
+    }
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        self.gauges(&mut out)?;
+        self.busiest(&mut out)?;
+        self.counters(&mut out)?;
+        self.functions(&mut out)
+    }
+}
+
+fn count(mut metric: MetricEncoder<'_>, value: u64) -> fmt::Result {
+    metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+}
+
+fn histogram(mut metric: MetricEncoder<'_>, latency: &Latency) -> fmt::Result {
+    let seconds = |bound: Duration| if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() };
+    let buckets: Vec<_> = latency.buckets().map(|(bound, count)| (seconds(bound), count)).collect();
+    metric.encode_histogram::<NoLabelSet>(latency.sum().as_secs_f64(), latency.count(), &buckets, None)
+}
