@@ -117,3 +117,19 @@ fn a_name_goes_to_a_newcomer_only_if_its_holder_is_silent() {
     assert!(matches!(world.exchange(newcomer, &[])[..], [Command::ProducerSuccess(_)]));
     assert!(world.cluster.is_closing(holder));
 }
+
+#[test]
+fn a_connection_that_closes_before_its_producers_are_answered_leaves_the_topic_free() {
+    let mut world = World::new();
+    let leaving = world.connect(0);
+    for (producer_id, mode) in [(1, pb::ProducerAccessMode::Exclusive), (2, pb::ProducerAccessMode::WaitForExclusive)] {
+        let producer_access_mode = Some(mode as i32);
+        let open = pb::CommandProducer { topic: "t".into(), producer_id, producer_access_mode, ..Default::default() };
+        world.cluster.handle_input(leaving, &frame(open));
+    }
+    world.cluster.disconnect(leaving);
+    assert_eq!(world.cluster.stats("t").unwrap().producers, []);
+
+    let next = world.connect(0);
+    assert!(matches!(&world.exchange(next, &producer())[..], [Command::ProducerSuccess(_)]));
+}

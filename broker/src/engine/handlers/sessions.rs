@@ -158,14 +158,13 @@ impl Sessions<'_> {
 
     /// Ends a connection, and detaches all that it has opened.
     pub(crate) fn close(&mut self, conn: ConnId) {
+        self.stop_waiting(&[conn]);
         let Some(connection) = self.connections.begin_closing(conn) else { return };
         self.schedule.cancel_tick(connection.keep_alive_at(), Tick::KeepAlive(conn));
         self.schedule.move_alarm(Alarm::Credentials(conn), connection.credentials_due(), None);
-        // Those that only wait go first, so that none of them is handed the topic.
-        let mut producers: Vec<_> = connection.producers().map(|(id, slot)| (slot.ready, id)).collect();
-        producers.sort_unstable();
+        let producers: Vec<_> = connection.producers().map(|(id, _)| id).collect();
         let consumers: Vec<_> = connection.consumers().map(|(id, _)| id).collect();
-        for (_, id) in producers {
+        for id in producers {
             Producers::new(self.catalog, self.connections, self.journal, self.now).detach(Handle { conn, id });
         }
         for id in consumers {
@@ -173,6 +172,5 @@ impl Sessions<'_> {
                 .detach(Handle { conn, id });
         }
         self.watchers.remove_all_of(conn);
-        self.liveness_checks.forget_opens_of(&[conn]);
     }
 }
