@@ -23,9 +23,11 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
-    pub(super) fn add(&mut self, offset: u64, delivery: Delivery) {
+    /// Notes a delivery, and returns the one that it replaces. There is one only where a transaction has acknowledged
+    /// a delayed entry and aborted, so that the entry goes out both then and at its time.
+    pub(super) fn add(&mut self, offset: u64, delivery: Delivery) -> Option<Delivery> {
         debug_assert!(!self.replay.contains_key(&offset), "an entry is with a consumer or waits for one");
-        self.unacked.insert(offset, delivery);
+        self.unacked.insert(offset, delivery)
     }
 
     pub(super) fn is_with(&self, offset: u64, consumer: Handle) -> bool {

@@ -273,7 +273,9 @@ impl Subscription {
         let assignment = self.charge(seat, &next.entry, next.members());
         let delivery = Delivery { to: assignment.to, members: assignment.members, slot, since: calendar };
         self.consumers.hold(seat, &delivery);
-        self.deliveries.add(next.entry.offset, delivery);
+        if let Some(earlier) = self.deliveries.add(next.entry.offset, delivery) {
+            self.consumers.release(earlier);
+        }
         Some(assignment)
     }
 
@@ -657,6 +659,23 @@ mod tests {
         subscription.acknowledge_in(TXN, vec![Ack::whole(0)], AckType::Individual).unwrap();
         subscription.end_transaction(TXN, TxnOutcome::Commit, MemberAcks::Counted);
         assert_eq!(subscription.cursor().floor(), 1);
+    }
+
+    #[test]
+    fn a_delayed_entry_that_goes_out_twice_is_held_once() {
+        let mut subscription = subscription(SubscriptionType::Shared, 1);
+        let mut delayed = Entry::sample(0, "k", "");
+        delayed.facts.deliver_at = 5000;
+        subscription.mark_read(0);
+        assert!(subscription.delay_if_early(&delayed, 0));
+        subscription.acknowledge_in(TXN, vec![Ack::whole(0)], AckType::Individual).unwrap();
+        subscription.end_transaction(TXN, TxnOutcome::Abort, MemberAcks::Counted);
+        deliver(&mut subscription, 0).unwrap();
+        subscription.release_delayed(5000);
+        assert!(subscription.deliveries().next_replay(0).is_some());
+        let again = deliver(&mut subscription, 0).unwrap();
+        subscription.ack(0);
+        assert_eq!(subscription.consumers().get(again.to).unwrap().unacked(), 0);
     }
 
     #[test]
