@@ -111,10 +111,10 @@ impl Producer {
     pub async fn enqueue<'a>(&self, message: impl Into<Outgoing<'a>>) -> Result<Receipt, SendError> {
         let message = message.into();
         let Inner { sender, id, topic, .. } = &*self.0;
-        match poll_fn(|cx| Poll::Ready(sender.enqueue_at_once(*id, &message, cx.waker()))).await {
-            Some(result) => result,
-            None => sender.enqueue(&Destination::Producer(*id), topic, &message).await,
+        if let Some(result) = poll_fn(|cx| Poll::Ready(sender.enqueue_at_once(*id, &message, cx.waker()))).await {
+            return result;
         }
+        sender.enqueue(&Destination::Producer(*id), topic, &message).await
     }
 
     /// As [`enqueue`](Self::enqueue), but never waits, and never overtakes a sender that does.

@@ -80,11 +80,10 @@ macro_rules! receiving {
             /// If the future is dropped, no message is lost or repeated.
             #[inline]
             pub async fn recv(&self) -> Result<$crate::Message, $crate::Error> {
-                match self.0.recv_at_once() {
-                    Ok(Some(message)) => Ok(message),
-                    Ok(None) => self.0.recv().await,
-                    Err(error) => Err(error),
+                if let Some(message) = self.0.recv_at_once()? {
+                    return Ok(message);
                 }
+                self.0.recv().await
             }
 
             /// The next message, if one is at hand. With a zero queue, this asks the broker for one.

@@ -5,28 +5,40 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
-/// It remembers the last key that was changed, and finds that without hashing.
+/// It remembers the last key that was selected, and finds that without hashing.
 pub(crate) struct Registry<K, V> {
     slots: Vec<(K, Box<V>)>,
     places: FxHashMap<K, usize>,
-    hot: usize,
+    /// The key that was last selected, if it is still there, and its place in `slots`.
+    hot_key: Option<K>,
+    hot_place: usize,
 }
 
 impl<K: Copy + Eq + Hash, V> Registry<K, V> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
-        Some(&self.slots[self.place(key)?].1)
+        let place = if self.hot_key == Some(*key) { self.hot_place } else { *self.places.get(key)? };
+        Some(&self.slots[place].1)
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-        self.hot = self.place(key)?;
-        Some(&mut self.slots[self.hot].1)
+        if !self.select(*key) {
+            return None;
+        }
+        debug_assert!(self.slots[self.hot_place].0 == *key);
+        Some(&mut self.slots[self.hot_place].1)
     }
 
+    /// Whether the key is there. If so, the next lookup finds it without hashing.
     #[inline(always)]
+    pub(crate) fn select(&mut self, key: K) -> bool {
+        self.hot_key == Some(key) || self.select_another(key)
+    }
+
+    #[inline]
     pub(crate) fn contains_key(&self, key: &K) -> bool {
-        self.place(key).is_some()
+        self.hot_key == Some(*key) || self.places.contains_key(key)
     }
 
     /// The key must be new.
@@ -37,6 +49,8 @@ impl<K: Copy + Eq + Hash, V> Registry<K, V> {
 
     pub(crate) fn remove(&mut self, key: &K) -> Option<Box<V>> {
         let place = self.places.remove(key)?;
+        // The hot key is either the one that goes, or may be the one that moves into its place.
+        self.hot_key = None;
         let (_, value) = self.slots.swap_remove(place);
         self.places.extend(self.slots.get(place).map(|(moved, _)| (*moved, place)));
         Some(value)
@@ -54,23 +68,19 @@ impl<K: Copy + Eq + Hash, V> Registry<K, V> {
         self.slots.is_empty()
     }
 
-    #[inline(always)]
-    fn place(&self, key: &K) -> Option<usize> {
-        match self.slots.get(self.hot) {
-            Some((hot, _)) if hot == key => Some(self.hot),
-            _ => self.search(key),
-        }
-    }
-
+    #[cold]
     #[inline(never)]
-    fn search(&self, key: &K) -> Option<usize> {
-        self.places.get(key).copied()
+    fn select_another(&mut self, key: K) -> bool {
+        let Some(&place) = self.places.get(&key) else { return false };
+        self.hot_key = Some(key);
+        self.hot_place = place;
+        true
     }
 }
 
 impl<K, V> Default for Registry<K, V> {
     fn default() -> Self {
-        Self { slots: Vec::new(), places: FxHashMap::default(), hot: 0 }
+        Self { slots: Vec::new(), places: FxHashMap::default(), hot_key: None, hot_place: 0 }
     }
 }
 
@@ -92,6 +102,7 @@ mod tests {
         (0..3).for_each(|key| registry.insert(key, Box::new(key * 10)));
         *registry.get_mut(&0).unwrap() += 1;
         assert_eq!(registry.remove(&0), Some(Box::new(1)));
+        assert!(!registry.select(0) && registry.select(2));
         assert_eq!([0, 1, 2].map(|key| registry.get(&key).copied()), [None, Some(10), Some(20)]);
         assert_eq!(
             (registry.remove(&1), registry.remove(&1), registry[&2], registry.len()),

@@ -17,7 +17,7 @@ pub struct ConsumerRef<'a> {
 impl<'a> ConsumerRef<'a> {
     #[inline]
     pub(super) fn new(client: &'a mut Client, id: ConsumerId) -> Result<Self, Error> {
-        if client.parts.consumers.contains_key(&id) { Ok(Self { client, id }) } else { Err(Error::closed("consumer")) }
+        if client.parts.consumers.select(id) { Ok(Self { client, id }) } else { Err(Error::closed("consumer")) }
     }
 
     /// Hands over the next message. After `None`, [`Event::Readable`](crate::Event::Readable) says when to try again.

@@ -103,7 +103,7 @@ pub struct ProducerRef<'a> {
 impl<'a> ProducerRef<'a> {
     #[inline(always)]
     pub(super) fn new(client: &'a mut Client, id: ProducerId) -> Result<Self, Error> {
-        if client.parts.producers.contains_key(&id) { Ok(Self { client, id }) } else { Err(Error::closed("producer")) }
+        if client.parts.producers.select(id) { Ok(Self { client, id }) } else { Err(Error::closed("producer")) }
     }
 
     /// Accepts a message, which fixes its place in the order. [`Event::Settled`](crate::Event::Settled) follows for the

@@ -142,7 +142,9 @@ impl Partition {
             return None;
         }
         let id = self.sequencer.assign(None).ok()?.id;
-        let len = member_len(&message.fields(), id, message.payload().map_or(0, <[u8]>::len));
+        let fields = message.fields();
+        let payload = message.payload().unwrap_or_default();
+        let len = member_len(&fields, id, payload.len());
         let charge = len + ENTRY_OVERHEAD;
         if !common.settings.goes_as_it_is(len, self.registration.max_message_size())
             || !cx.memory.send.has_spare(charge)
@@ -150,9 +152,12 @@ impl Partition {
             return None;
         }
         cx.memory.send.charge(charge);
-        let deadline = timeout.map_or(Time::NEVER, |timeout| cx.io.now() + timeout);
+        let deadline = match timeout {
+            Some(timeout) => cx.io.now() + timeout,
+            None => Time::NEVER,
+        };
         let body = if Slab::suits(len, self.queue.backlog()) {
-            Body::member(self.slab.get_or_insert_default().write(message, id, len))
+            Body::member(self.slab.get_or_insert_default().write(&fields, id, payload, len))
         } else {
             Body::single(message, id)
         };

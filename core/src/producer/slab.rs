@@ -2,8 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use geminga_proto::internal::batch::write_member_head;
-
-use crate::entry::Outgoing;
+use geminga_proto::internal::metadata::Fields;
 
 /// It belongs to one partition. Its entries end in order, so at most two buffers are partly in use.
 #[derive(Default)]
@@ -22,13 +21,12 @@ impl Slab {
 
     /// Gives the message as a member, which is `len` bytes long.
     #[inline(always)]
-    pub(super) fn write(&mut self, message: &Outgoing<'_>, sequence_id: u64, len: usize) -> Bytes {
+    pub(super) fn write(&mut self, fields: &Fields<'_>, sequence_id: u64, payload: &[u8], len: usize) -> Bytes {
         if self.room.capacity() < len {
             self.room = BytesMut::with_capacity(SIZE);
         }
-        let payload = message.payload().unwrap_or_default();
         self.head.clear();
-        write_member_head(&message.fields(), sequence_id, payload.len(), &mut self.head);
+        write_member_head(fields, sequence_id, payload.len(), &mut self.head);
         self.room.extend_from_slice(&self.head);
         self.room.extend_from_slice(payload);
         debug_assert_eq!(self.room.len(), len);
@@ -46,11 +44,11 @@ mod tests {
 
     #[test]
     fn members_lie_side_by_side_and_stay_whole_when_a_buffer_is_full() {
-        let message = Outgoing::new(&[7; 500]).key("k");
+        let fields = Fields { key: Some("k".into()), ..Fields::default() };
         let mut expected = Vec::new();
-        write_member(&message.fields(), 1, &[7; 500], &mut expected);
+        write_member(&fields, 1, &[7; 500], &mut expected);
         let mut slab = Slab::default();
-        let members: Vec<_> = (0..40).map(|_| slab.write(&message, 1, expected.len())).collect();
+        let members: Vec<_> = (0..40).map(|_| slab.write(&fields, 1, &[7; 500], expected.len())).collect();
         assert!(members.iter().all(|member| *member == expected));
         assert_eq!(members[0].as_ptr_range().end, members[1].as_ptr());
     }
