@@ -3,11 +3,12 @@
 //! Timers never ring here, so a lost wake-up cannot hide behind a deadline: it shows as a deadlock.
 
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+use std::{fmt, io};
 
 use geminga_proto::FrameParser;
 use geminga_proto::internal::command::Command;
@@ -141,6 +142,44 @@ fn receipts_that_are_kept_have_their_own_outcomes_while_others_are_used_again() 
         let places = kept.map(|receipt| block_on(receipt).unwrap().id().map(|id| (id.entry(), id.batch_index())));
         assert_eq!(places, [Some((2, Some(0))), Some((1, None)), Some((2, Some(1)))]);
         block_on(client.close()).unwrap();
+    });
+}
+
+#[test]
+fn a_follower_of_states_is_woken_when_the_runtime_drops_an_idle_client() {
+    /// It keeps the tasks that it is given, and never runs them.
+    #[derive(Clone, Default)]
+    struct Stopped(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
+
+    impl fmt::Debug for Stopped {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("Stopped")
+        }
+    }
+
+    impl Runtime for Stopped {
+        fn timer(&self) -> Box<dyn Timer> {
+            Box::new(Model(Instant::now()))
+        }
+
+        fn spawn(&self, task: BoxFuture<'static, ()>) {
+            self.0.lock().unwrap().push(task);
+        }
+
+        fn spawn_blocking(&self, _: Box<dyn FnOnce() + Send>) {}
+
+        fn connect(&self, _: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    check(|| {
+        let runtime = Stopped::default();
+        let client = Client::new(runtime.clone(), URL).unwrap();
+        let mut changes = client.state_changes();
+        let follower = thread::spawn(move || block_on(changes.recv()));
+        runtime.0.lock().unwrap().clear();
+        assert!(follower.join().unwrap().is_none());
     });
 }
 

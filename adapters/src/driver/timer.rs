@@ -52,13 +52,15 @@ impl TimerTask {
 impl Drop for TimerTask {
     /// If the runtime ends this task before the client is closed, nothing would ever wake those who wait on the client.
     fn drop(&mut self) {
-        self.0.with(|locked, clock| {
-            if !locked.core.is_closed() {
-                locked
-                    .core
-                    .abandon(clock, &Error::new(ErrorKind::Closed, "the runtime has stopped the client's tasks"));
-            }
-        });
+        let driver = &self.0;
+        let mut locked = driver.lock();
+        if !locked.core.is_closed() {
+            locked
+                .core
+                .abandon(&**driver, &Error::new(ErrorKind::Closed, "the runtime has stopped the client's tasks"));
+        }
+        // A client without handles or links has no output even now, but the followers of its states must hear of the end.
+        driver.carry_out(locked);
     }
 }
 
