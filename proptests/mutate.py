@@ -15,7 +15,7 @@ from typing import Any
 
 from plant import ROOT, SWITCH, TARGET, cargo_in_copy, errors
 
-MECHANISMS = """attachment backoff memory/send_budget memory/receive_budget net/lookup entry/pack
+MECHANISMS = """attachment/mod backoff memory/send_budget memory/receive_budget net/lookup entry/pack
 memory/line memory/room producer/batcher producer/encryptor producer/flush producer/outcomes producer/pending_entry
 producer/registration producer/router producer/schema_versions producer/send_queue producer/sequencer producer/watchdog
 consumer/delivery/ack_group consumer/delivery/reassembler consumer/delivery/permits consumer/delivery/redelivery_clocks""".split()

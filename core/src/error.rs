@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use geminga_proto::{Address, ErrorCode, ParseIdError, TopicNameError, UrlError};
 
-use crate::Message;
+use crate::entry::Message;
 
 /// A failure, with a [kind](Self::kind) to match on and a text that names the cause. Cloning is cheap.
 #[derive(Clone)]
@@ -18,13 +18,16 @@ struct Inner {
     address: Option<Address>,
     cause: Option<Error>,
     message: Option<Message>,
+    /// See [`Error::let_go`]. No kind tells this from a lost connection.
+    is_let_go: bool,
 }
 
 impl Error {
     /// An error of your own, for an event loop or a provider to hand to the client.
     #[cold]
     pub fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
-        Self(Arc::new(Inner { kind, text: text.to_string(), address: None, cause: None, message: None }))
+        let text = text.to_string();
+        Self(Arc::new(Inner { kind, text, address: None, cause: None, message: None, is_let_go: false }))
     }
 
     /// What kind of failure this is.
@@ -128,11 +131,14 @@ impl Error {
 
     /// The broker has closed a producer or consumer, on a connection that still works.
     pub(crate) fn let_go() -> Self {
-        Self::new(ErrorKind::Connection, LET_GO)
+        let mut error = Self::new(ErrorKind::Connection, "the broker let go of the topic");
+        Arc::make_mut(&mut error.0).is_let_go = true;
+        error
     }
 
+    /// Whether [`let_go`](Self::let_go) made this error.
     pub(crate) fn is_let_go(&self) -> bool {
-        self.kind() == ErrorKind::Connection && self.text() == LET_GO
+        self.0.is_let_go
     }
 }
 
@@ -145,7 +151,10 @@ impl fmt::Display for Error {
             write!(f, "the broker refused with {code}: ")?;
         }
         f.write_str(&self.0.text)?;
-        self.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+        if let Some(cause) = self.cause() {
+            write!(f, ": {cause}")?;
+        }
+        Ok(())
     }
 }
 
@@ -297,8 +306,8 @@ fn is_passing(code: ErrorCode) -> bool {
     )
 }
 
+/// A refusal's text is the peer's word, and is kept and logged.
 const MAX_BROKER_TEXT: usize = 4096;
-const LET_GO: &str = "the broker let go of the topic";
 
 #[cfg(test)]
 mod tests {
@@ -313,6 +322,13 @@ mod tests {
             "timed out opening: a:1: the broker refused with ServiceNotReady: bundle is moving"
         );
         assert_eq!((error.code(), error.address()), (None, Some(&Address::new("a", 1))));
+    }
+
+    #[test]
+    fn a_close_by_the_broker_is_not_known_by_its_text() {
+        let closed = Error::let_go().at(&Address::new("a", 1));
+        assert!(closed.is_let_go());
+        assert!(!Error::new(closed.kind(), closed.text()).is_let_go());
     }
 
     #[test]

@@ -2,8 +2,11 @@
 
 use geminga_proto::{MessageId, TopicName};
 
+use crate::error::Error;
+use crate::ids::{ConsumerId, Handle, OperationId, ProducerId, WaiterId};
 use crate::losses::Report;
-use crate::{ConsumerId, ConsumerStats, Error, Handle, OperationId, ProducerId, SchemaInfo, Settled, WaiterId};
+use crate::schema_info::SchemaInfo;
+use crate::{ConsumerStats, Settled};
 
 /// Something that has happened. Take events from [`Client::poll_event`](crate::Client::poll_event).
 ///
@@ -47,6 +50,12 @@ impl Opened {
     }
 
     /// Whether it worked.
+    ///
+    /// # Errors
+    ///
+    /// Why it could not be opened: a refusal that will not pass by itself, as [`Refused`](crate::ErrorKind::Refused),
+    /// [`Timeout`](crate::ErrorKind::Timeout) with the last failure as its cause, [`Closed`](crate::ErrorKind::Closed)
+    /// if it was closed first, or a failure of the settings, TLS, the credentials or a key.
     pub fn result(&self) -> Result<(), Error> {
         self.result.clone()
     }
@@ -79,9 +88,17 @@ impl Done {
     /// What came of it. Failed sends that a flush or a close tells of count as given to the application from this call
     /// on, and not before. So if nobody waits for the outcome any more, drop it unread: the next flush or close
     /// then tells of them again.
+    ///
+    /// # Errors
+    ///
+    /// [`Undelivered`](crate::ErrorKind::Undelivered) if a flush or a close has failed sends to tell of, and otherwise
+    /// the failure of the operation itself.
     pub fn into_result(self) -> Result<Output, Error> {
         self.report.mark_given();
-        self.report.error().map_or(self.result, Err)
+        match self.report.error() {
+            Some(undelivered) => Err(undelivered),
+            None => self.result,
+        }
     }
 
     /// One outcome for this operation and another, such as the flushes of a set of producers. It has this one's id. It
@@ -151,7 +168,10 @@ impl std::fmt::Display for Status {
     /// The state, and any cause.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?}", self.state)?;
-        self.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+        if let Some(cause) = self.cause() {
+            write!(f, ": {cause}")?;
+        }
+        Ok(())
     }
 }
 

@@ -5,5 +5,8 @@ pub use crate::time::{event_time_from_wire, event_time_to_wire};
 /// The HTTP codec.
 #[cfg(feature = "_http")]
 pub mod http {
-    pub use crate::http::{MAX_REDIRECTS, Response, ResponseParser, Url, escape, hide_secret, write_request};
+    pub use crate::http::{
+        Exchange, Next, Policy, Response, ResponseParser, Url, connect_timeout, credential_headers, escape,
+        fixed_credentials, hide_secret,
+    };
 }

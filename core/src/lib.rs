@@ -90,6 +90,7 @@ mod losses;
 mod memory;
 mod net;
 mod options;
+mod participation;
 mod partition_count;
 mod position;
 mod producer;
@@ -98,6 +99,7 @@ mod quirks;
 mod random;
 mod registry;
 mod request;
+mod route;
 mod saved_position;
 #[cfg(feature = "schema")]
 pub mod schema;

@@ -4,18 +4,20 @@ use std::time::Duration;
 
 use geminga_proto::TopicName;
 
-use crate::Error;
 use crate::backoff::Retry;
 use crate::context::Cx;
+use crate::error::Error;
 use crate::ids::CallId;
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;
 
+/// One topic's partition count: asked for until it is known, and then again once in each period.
 pub(crate) struct PartitionCount {
     topic: TopicName,
     target: Target,
+    /// How often to ask again. `None` for never.
     period: Option<Duration>,
     known: Option<u32>,
     call: Option<CallId>,
@@ -23,6 +25,7 @@ pub(crate) struct PartitionCount {
     poll: Timer,
 }
 
+/// What the owner must know after a signal.
 pub(crate) enum Counted {
     /// The signal is not this one's.
     Foreign(Signal),
@@ -55,30 +58,31 @@ impl PartitionCount {
     }
 
     pub(crate) fn handle(&mut self, cx: &mut Cx<'_>, signal: Signal) -> Counted {
-        let step = match signal {
+        match signal {
             Signal::Reply(call, reply) if self.call == Some(call) => {
                 self.call = None;
-                match reply {
-                    Ok(Reply::Partitions(count)) => return self.counted(cx, count),
-                    Ok(_) => Err(Error::protocol("a partition count got the wrong kind of answer")),
-                    // A poll that cannot succeed, as for a deleted topic, waits for its next turn.
-                    Err(error) if self.known.is_some() && !error.is_retryable() => return self.counted(cx, 0),
-                    Err(error) => self.retry.failed(cx, self.target, error),
-                }
+                self.answered(cx, reply)
             }
-            Signal::Alarm(alarm) => {
-                match self.retry.rang(cx, alarm).or_else(|| self.poll.rang(alarm).then_some(Ok(()))) {
-                    Some(step) => step.map(|()| self.ask(cx)),
-                    None => return Counted::Foreign(signal),
-                }
+            Signal::Alarm(alarm) if self.poll.rang(alarm) => {
+                self.ask(cx);
+                Counted::Same
             }
-            signal => return Counted::Foreign(signal),
-        };
-        step.map_or_else(Counted::Failed, |()| Counted::Same)
+            Signal::Alarm(alarm) => match self.retry.rang(cx, alarm) {
+                Some(Ok(())) => {
+                    self.ask(cx);
+                    Counted::Same
+                }
+                Some(Err(error)) => Counted::Failed(error),
+                None => Counted::Foreign(Signal::Alarm(alarm)),
+            },
+            signal => Counted::Foreign(signal),
+        }
     }
 
     pub(crate) fn stop(&mut self, cx: &mut Cx<'_>) {
-        self.call.take().inspect(|&call| cx.forget(call));
+        if let Some(call) = self.call.take() {
+            cx.forget(call);
+        }
         self.retry.cancel(cx);
         cx.io.timers().cancel(&mut self.poll);
     }
@@ -87,26 +91,43 @@ impl PartitionCount {
         &self.topic
     }
 
+    /// Why the last attempt failed.
     pub(crate) fn cause(&self) -> Option<&Error> {
         self.retry.last_error()
     }
 
     fn ask(&mut self, cx: &mut Cx<'_>) {
-        let question = match self.known {
-            None => Question::Partitions { topic: self.topic.clone(), create: true },
-            Some(_) => Question::Recount(self.topic.clone()),
+        let lookup = match self.known {
+            None => Lookup::Partitions { topic: self.topic.clone(), create: true },
+            Some(_) => Lookup::Recount(self.topic.clone()),
         };
         let deadline = self.retry.attempt_deadline(cx);
-        self.call = Some(cx.ask(self.target, None, deadline, question));
+        self.call = Some(cx.ask(self.target, None, deadline, lookup));
     }
 
-    /// Counts only grow, and a plain topic cannot become partitioned.
+    fn answered(&mut self, cx: &mut Cx<'_>, reply: Result<Reply, Error>) -> Counted {
+        match reply {
+            Ok(Reply::Partitions(count)) => self.counted(cx, count),
+            Ok(_) => Counted::Failed(Error::protocol("a partition count got the wrong kind of answer")),
+            // A poll that cannot succeed, as for a deleted topic, changes nothing and waits for its next turn.
+            Err(error) if self.known.is_some() && !error.is_retryable() => self.counted(cx, 0),
+            Err(error) => match self.retry.failed(cx, self.target, error) {
+                Ok(()) => Counted::Same,
+                Err(error) => Counted::Failed(error),
+            },
+        }
+    }
+
     fn counted(&mut self, cx: &mut Cx<'_>, count: u32) -> Counted {
         let before = self.known;
+        // Counts only grow, and a partition has no partitions of its own.
         let count = if self.topic.partition_index().is_some() { 0 } else { count.max(before.unwrap_or(0)) };
         self.known = Some(count);
         self.retry.succeeded(cx);
-        if let Some(period) = self.period.filter(|_| count > 0) {
+        // A plain topic cannot become partitioned, so it is not polled.
+        if count > 0
+            && let Some(period) = self.period
+        {
             let at = cx.io.now() + period;
             cx.io.timers().set(&mut self.poll, at, self.target);
         }

@@ -2,7 +2,7 @@
 
 use geminga_proto::ErrorCode;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// Gives a refused lookup, partition count, listing or schema request the meaning that its broker intended.
 pub(crate) fn restore_refusal(refusal: Error) -> Error {

@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use geminga_proto::Address;
 
-use crate::{Deferred, Job, LinkId, UnwrapKey, WrapKey};
+use crate::deferred::Deferred;
+use crate::ids::LinkId;
+use crate::job::Job;
+use crate::keys::{UnwrapKey, WrapKey};
 
 /// Work for the event loop, from [`Client::poll_request`](crate::Client::poll_request).
 ///
@@ -39,6 +42,7 @@ pub struct Dial {
     pub(crate) link: LinkId,
     pub(crate) address: Address,
     pub(crate) tls: bool,
+    /// Whether the link carries namespaces' listings, whose frames may be far larger than others.
     pub(crate) for_listings: bool,
     #[cfg(feature = "http-lookup")]
     pub(crate) http: bool,
@@ -57,7 +61,7 @@ impl Dial {
 
     /// The name that the server's certificate must have, if the link needs TLS. A loop without TLS must decline then.
     pub fn server_name(&self) -> Option<&str> {
-        self.tls.then(|| self.address.host())
+        if self.tls { Some(self.address.host()) } else { None }
     }
 }
 

@@ -3,13 +3,16 @@
 use geminga_proto::internal::command::Command;
 use geminga_proto::{ServiceUrl, TopicName};
 
-use crate::ids::{CallId, SourceId, WireId};
+use crate::error::Error;
+use crate::event::Event;
+use crate::ids::{CallId, ConsumerId, LinkId, OperationId, ProducerId, SourceId, TransactionId, WireId};
 use crate::job::Finished;
 use crate::keys::{DataKey, SealingKey};
-use crate::net::Route;
+use crate::route::Route;
+use crate::schema_info::SchemaInfo;
 use crate::timers::Alarm;
-use crate::{ConsumerId, Error, Event, LinkId, OperationId, ProducerId, SchemaInfo, TransactionId};
 
+/// Whom a signal or a timer is for. A signal for a target that is gone is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
     /// The reply is of no interest.
@@ -31,15 +34,14 @@ pub(crate) enum Target {
     Query(OperationId),
 }
 
+/// What one part tells another.
 pub(crate) enum Signal {
+    /// One of the target's timers is due.
     Alarm(Alarm),
+    /// A call that the target made has ended.
     Reply(CallId, Result<Reply, Error>),
     /// The link was lost, or the broker closed this id and perhaps named its next broker.
-    Detached {
-        wire: WireId,
-        error: Error,
-        next: Option<Route>,
-    },
+    Detached { wire: WireId, error: Error, next: Option<Route> },
     /// The topic has moved to the cluster at this URL.
     Migrated(WireId, ServiceUrl),
     /// The client has failed over to its other cluster, or back.
@@ -60,7 +62,9 @@ pub(crate) enum Signal {
     Owned(Event),
 }
 
+/// What a call gives. Each kind of call has its own variant.
 pub(crate) enum Reply {
+    /// A broker's reply to a command that is no lookup.
     Command(Box<Command>),
     /// The producer waits for exclusive access. The same call is answered again later.
     Queued,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::signal::Target;
 use crate::time::Time;
 
+/// The armed timers. Those for the same time ring in the order in which they were armed.
 #[derive(Default)]
 pub(crate) struct Timers {
     armed: BTreeMap<Alarm, Target>,
@@ -22,6 +23,7 @@ pub(crate) struct Timer(Option<Alarm>);
 pub(crate) struct Alarm(Time, u64);
 
 impl Timers {
+    /// Arms the timer, in place of any earlier setting. [`Time::NEVER`] leaves it unarmed.
     pub(crate) fn set(&mut self, timer: &mut Timer, at: Time, target: Target) {
         self.cancel(timer);
         if at != Time::NEVER {
@@ -59,7 +61,7 @@ impl Timers {
 
     pub(crate) fn pop_due(&mut self, round: Alarm) -> Option<(Alarm, Target)> {
         let first = self.armed.first_entry()?;
-        (*first.key() <= round).then(|| first.remove_entry())
+        if *first.key() <= round { Some(first.remove_entry()) } else { None }
     }
 
     /// From now on, [`was_armed`](Self::was_armed) is kept up.
@@ -112,7 +114,9 @@ mod tests {
 
     #[test]
     fn timers_ring_in_order_and_cancelled_ones_leave_nothing() {
-        let (mut timers, mut a, mut b) = (Timers::default(), Timer::default(), Timer::default());
+        let mut timers = Timers::default();
+        let mut a = Timer::default();
+        let mut b = Timer::default();
         timers.set(&mut a, at(5), Target::Nobody);
         timers.set(&mut b, at(3), Target::Nobody);
         timers.set_no_later(&mut b, at(4), Target::Nobody);

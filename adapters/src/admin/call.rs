@@ -20,12 +20,18 @@ use crate::{Error, TopicName};
 #[derive(Clone)]
 #[must_use]
 pub struct Call {
-    pub(super) method: Method,
+    method: Method,
     path: String,
     query: String,
-    /// The content type, and the content.
-    pub(super) body: Option<(String, Vec<u8>)>,
+    body: Option<Body>,
+    /// The first mistake in building it.
     mistake: Option<Error>,
+}
+
+#[derive(Clone)]
+pub(super) struct Body {
+    pub(super) content_type: String,
+    pub(super) bytes: Vec<u8>,
 }
 
 /// An HTTP method.
@@ -95,7 +101,7 @@ impl Call {
 
     /// Sets the body and its content type.
     pub fn body(mut self, content_type: impl Into<String>, body: impl Into<Vec<u8>>) -> Self {
-        self.body = Some((content_type.into(), body.into()));
+        self.body = Some(Body { content_type: content_type.into(), bytes: body.into() });
         self
     }
 
@@ -122,9 +128,20 @@ impl Call {
         }
     }
 
-    /// The path with its query.
+    pub(super) fn method(&self) -> Method {
+        self.method
+    }
+
+    pub(super) fn content(&self) -> Option<&Body> {
+        self.body.as_ref()
+    }
+
+    /// The path with its query, or the first mistake in building the call.
     pub(super) fn target(&self) -> Result<String, Error> {
-        self.mistake.clone().map_or_else(|| Ok(format!("{}{}", self.path, self.query)), Err)
+        match &self.mistake {
+            Some(mistake) => Err(mistake.clone()),
+            None => Ok(format!("{}{}", self.path, self.query)),
+        }
     }
 
     fn raw_query(mut self, pairs: &str) -> Self {

@@ -37,11 +37,19 @@ impl Reply {
     }
 
     /// The body as text.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Protocol`] if it is not UTF-8.
     pub fn text(&self) -> Result<&str, Error> {
         str::from_utf8(self.body()).map_err(|error| self.malformed(error))
     }
 
     /// The body as JSON. An empty one is `null`, and arrays and objects may be nested 127 deep.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Protocol`] if it is not JSON, is nested more deeply, or does not fit `T`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         // By way of a tree, as the parser does not limit the depth of what `T` skips.
         parse(self.body()).and_then(serde_json::from_value).map_err(|error| self.malformed(error))
@@ -64,7 +72,8 @@ impl fmt::Debug for Reply {
 
 /// The error for a status, with the reason from JSON, from the title of a web server's page or from plain text.
 pub(super) fn refusal(response: &Response, credentials: Option<&Credentials>) -> Error {
-    let (json, text) = (parse(&response.body).unwrap_or_default(), String::from_utf8_lossy(&response.body));
+    let json = parse(&response.body).unwrap_or_default();
+    let text = String::from_utf8_lossy(&response.body);
     let reason = json["reason"].as_str().or(json["message"].as_str()).or_else(|| response.title()).unwrap_or(&text);
     let reason = shorten(&hide_secret(reason, credentials));
     let colon = if reason.is_empty() { "" } else { ": " };
@@ -85,7 +94,8 @@ pub(super) fn without_bom(text: &[u8]) -> &[u8] {
 /// One line, fit for a terminal.
 fn shorten(text: &str) -> String {
     let text = text.trim();
-    let words = text[..text.floor_char_boundary(MAX_REASON)].split(|it: char| it.is_whitespace() || it.is_control());
+    let text = &text[..text.floor_char_boundary(MAX_REASON)];
+    let words = text.split(|character: char| character.is_whitespace() || character.is_control());
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 

@@ -3,19 +3,20 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use geminga_core::internal::http::MAX_REDIRECTS;
+use geminga_core::internal::http::{connect_timeout, credential_headers, fixed_credentials};
 use geminga_proto::ServiceUrl;
 
 use super::call::JSON;
 use super::reply::refusal;
-use super::{AdminOptions, Call, Method, Reply};
+use super::{AdminOptions, Call, Reply};
 use crate::auth::{AuthContext, AuthStep};
-use crate::http::{Url, connect, exchange, too_many_redirects};
+use crate::http::{Exchange, Next, Policy, Url, connect, round_trip};
 use crate::runtime::Socket;
 use crate::{Client, Credentials, Error, ErrorKind};
 
 pub(super) struct Transport {
     client: Client,
+    /// One for each host of the admin URL.
     bases: Vec<Url>,
     /// The base to try first: the last that could be reached.
     favourite: AtomicUsize,
@@ -29,7 +30,8 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn new(client: &Client, options: AdminOptions) -> Result<Self, Error> {
         let refuse = |text| Err(Error::new(ErrorKind::InvalidSettings, text));
-        let (url, own) = (ServiceUrl::parse(&options.url)?, &client.driver().security.options);
+        let url = ServiceUrl::parse(&options.url)?;
+        let own = &client.driver().security.options;
         if !url.is_http() {
             return refuse("the admin URL must be http:// or https://, which is another port than the service URL's");
         }
@@ -40,14 +42,15 @@ impl Transport {
             return refuse("the admin timeout must be more than zero");
         }
         let scheme = if url.is_tls() { "https" } else { "http" };
+        // What follows `scheme://hosts/` comes before every route.
         let prefix = options.url.trim().splitn(4, '/').nth(3).unwrap_or_default();
         let bases = url.addresses().iter().map(|address| Url::parse(&format!("{scheme}://{address}/{prefix}")));
         Ok(Self {
             client: client.clone(),
             bases: bases.collect::<Result<_, _>>()?,
             favourite: AtomicUsize::new(0),
-            fixed: own.fixed_credentials().cloned(),
-            connect_timeout: own.dial_timeout(),
+            fixed: fixed_credentials(own).cloned(),
+            connect_timeout: connect_timeout(own),
             timeout: options.timeout.unwrap_or(own.get_operation_timeout()),
             max_reply_size: options.max_reply_size,
         })
@@ -65,63 +68,56 @@ impl Transport {
         })
     }
 
+    /// Sends the call, and again for each redirect and for the first refusal of its credentials.
     async fn follow(&self, call: &Call, target: &str) -> Result<Reply, Error> {
-        let (mut method, mut body) = (call.method, call.body.as_ref());
-        let (mut redirects, mut step, mut next) = (0, AuthStep::Connect, None);
-        let mut refreshed = self.client.driver().security.authentication.is_none();
+        let can_refresh = self.client.driver().security.authentication.is_some();
+        let policy = if can_refresh { Policy::ADMIN } else { Policy::ADMIN.without_refresh() };
+        let (url, mut socket) = self.enter(target).await?;
+        let mut exchange = Exchange::new(call.method().as_str(), url, policy);
         loop {
-            let (url, socket) = match next {
-                Some(url) => self.connect(url).await?,
-                None => self.enter(target).await?,
+            let credentials = self.credentials(exchange.url(), exchange.auth_step()).await?;
+            let (content_type, content) = match call.content() {
+                Some(body) if exchange.keeps_body() => (body.content_type.as_str(), body.bytes.as_slice()),
+                _ => (JSON, &[][..]),
             };
-            let credentials = self.credentials(&url, std::mem::replace(&mut step, AuthStep::Connect)).await?;
-            let (content_type, content) = body.map_or((JSON, &[][..]), |(kind, content)| (kind, content));
-            let headers: Vec<_> = credentials
-                .iter()
-                .flat_map(Credentials::http_headers)
-                .chain([("Content-Type", content_type)])
-                .collect();
-            let response = exchange(socket, method.as_str(), &url, &headers, content, self.max_reply_size).await?;
-            next = Some(match (response.location(), response.status) {
-                (Some(_), _) if redirects == MAX_REDIRECTS => return Err(too_many_redirects().at(url.address())),
-                (Some(location), status) => {
-                    if status == SEE_OTHER {
-                        (method, body) = (Method::Get, None);
-                    }
-                    redirects += 1;
-                    url.follow(location)?
+            let mut headers: Vec<_> = credentials.iter().flat_map(credential_headers).collect();
+            headers.push(("Content-Type", content_type));
+            let response = round_trip(socket, &exchange, &headers, content, self.max_reply_size).await?;
+            match exchange.handle_response(&response)? {
+                Next::Repeat => socket = self.connect(exchange.url()).await?,
+                Next::Done if (200..300).contains(&response.status) => {
+                    return Ok(Reply::new(response, exchange.url().clone()));
                 }
-                (None, 200..300) => return Ok(Reply::new(response, url)),
-                (None, 401) if !refreshed => {
-                    (step, refreshed) = (AuthStep::Refresh, true);
-                    url
-                }
-                (None, _) => return Err(refusal(&response, credentials.as_ref()).at(url.address())),
-            });
+                Next::Done => return Err(refusal(&response, credentials.as_ref()).at(exchange.url().address())),
+            }
         }
     }
 
     /// Connects to the first host that can be reached. Nothing has been sent to the others, so any call can move on.
     async fn enter(&self, target: &str) -> Result<(Url, Box<dyn Socket>), Error> {
-        let (first, count) = (self.favourite.load(Relaxed), self.bases.len());
+        let first = self.favourite.load(Relaxed);
         let mut index = first;
         loop {
-            let outcome = self.connect(self.bases[index].extend(target)).await;
-            index = if outcome.is_ok() { index } else { (index + 1) % count };
+            let url = self.bases[index].extend(target);
+            let error = match self.connect(&url).await {
+                Ok(socket) => {
+                    self.favourite.store(index, Relaxed);
+                    return Ok((url, socket));
+                }
+                Err(error) => error,
+            };
+            index = (index + 1) % self.bases.len();
             self.favourite.store(index, Relaxed);
-            if outcome.is_ok() || index == first {
-                return outcome;
+            if index == first {
+                return Err(error);
             }
         }
     }
 
-    async fn connect(&self, url: Url) -> Result<(Url, Box<dyn Socket>), Error> {
+    async fn connect(&self, url: &Url) -> Result<Box<dyn Socket>, Error> {
         let driver = self.client.driver();
-        let socket = driver.within(self.connect_timeout, connect(driver, &driver.security.tls, &url)).await;
-        match socket.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out connecting"))) {
-            Ok(socket) => Ok((url, socket)),
-            Err(error) => Err(error.at(url.address())),
-        }
+        let socket = driver.within(self.connect_timeout, connect(driver, &driver.security.tls, url)).await;
+        socket.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out connecting").at(url.address())))
     }
 
     /// Asked afresh for each host, as they can be meant for one host alone.
@@ -132,5 +128,3 @@ impl Transport {
         authentication.credentials(&mut context).await.map(Some)
     }
 }
-
-const SEE_OTHER: u16 = 303;

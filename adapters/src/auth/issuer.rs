@@ -13,6 +13,7 @@ use crate::http::{HttpClient, ProxySettings, Request, Url, escape};
 use crate::tls::Connector;
 use crate::{Error, ErrorKind, Tls};
 
+/// A server that issues tokens, and the last token that it gave.
 pub(super) struct Issuer {
     name: &'static str,
     tls: Connector,
@@ -71,7 +72,8 @@ impl Issuer {
     }
 
     pub(super) fn set_tls(&mut self, tls: Tls) {
-        (self.tls, self.wants_tls) = (Connector::new(tls), true);
+        self.tls = Connector::new(tls);
+        self.wants_tls = true;
     }
 
     pub(super) fn tls(&self) -> &Connector {
@@ -111,7 +113,9 @@ impl Issuer {
 
     /// The kept token, unless it has expired or a broker has turned it down.
     fn usable(&self, context: &mut AuthContext) -> Option<Kept> {
-        let (kept, given) = (self.kept().clone()?, context.state::<Given>().0);
+        let kept = self.kept().clone()?;
+        let given = context.state::<Given>().0;
+        // A connection that was given an older token has not had this one turned down.
         let is_refused = *context.step() == AuthStep::Refresh && given.is_none_or(|serial| serial == kept.serial);
         (context.runtime().now() < kept.expires_at && !is_refused).then_some(kept)
     }
@@ -130,7 +134,8 @@ impl Issuer {
         context.outlive_connection();
         let kept = match (fetch.await, self.usable(context)) {
             (Ok(Issued { token, life }), _) => {
-                let (life, serial) = (life.min(MAX_LIFE), self.kept().as_ref().map_or(0, |kept| kept.serial + 1));
+                let life = life.min(MAX_LIFE);
+                let serial = self.kept().as_ref().map_or(0, |kept| kept.serial + 1);
                 let fresh_for = match self.renewal {
                     Renewal::Before(margin) => life - margin.min(life / 2),
                     #[cfg(all(feature = "oauth2", feature = "auth-plugins"))]
@@ -154,7 +159,8 @@ impl Issuer {
 
     /// Sorts failures into outages and rejections. `secret` is kept out of them, even if the server repeats it.
     pub(super) async fn json(&self, driver: &Driver, request: Request<'_>, secret: &str) -> Result<Value, Error> {
-        let (name, url) = (self.name, request.url);
+        let name = self.name;
+        let url = request.url;
         self.check_url(url)?;
         let client = HttpClient {
             driver,
@@ -212,7 +218,9 @@ pub(super) fn seconds(value: &Value) -> Option<Duration> {
     Duration::try_from_secs_f64(number.max(0.0)).ok()
 }
 
+/// How soon a renewal is tried again after it has failed while the kept token is still good.
 const EARLY_RETRY: Duration = Duration::from_secs(5);
+/// The life is the server's word, and is added to an `Instant`, which panics if it overflows.
 const MAX_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_BODY: usize = 1 << 20;
 const MAX_TEXT: usize = 512;

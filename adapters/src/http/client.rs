@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use geminga_core::internal::http::MAX_REDIRECTS;
-
-use super::{ProxySettings, Response, Url, connect, exchange, too_many_redirects};
+use super::{Exchange, Next, Policy, ProxySettings, Response, Url, connect, round_trip};
 use crate::driver::Driver;
 use crate::runtime::Socket;
 use crate::tls::Connector;
 use crate::{Error, ErrorKind};
 
+/// How to reach a token server, and how long to wait for it.
 pub(crate) struct HttpClient<'a> {
     pub(crate) driver: &'a Driver,
     pub(crate) tls: &'a Connector,
@@ -43,21 +42,22 @@ impl HttpClient<'_> {
     }
 
     async fn follow(&self, request: &Request<'_>) -> Result<Response, Error> {
-        let mut url = request.url.clone();
-        for _ in 0..=MAX_REDIRECTS {
-            let socket = self.driver.within(self.connect_timeout, self.connect(&url)).await;
-            let socket = socket.ok_or_else(|| Error::new(ErrorKind::Timeout, "timed out connecting"))??;
-            let response = exchange(socket, request.method, &url, request.headers, request.body, self.max_body);
-            let response = self.driver.within(self.read_timeout, response).await;
-            let response =
-                response.ok_or_else(|| Error::new(ErrorKind::Timeout, "timed out waiting for an HTTP response"))??;
-            let Some(location) = response.location() else { return Ok(response) };
-            url = url.follow(location)?;
-            if !request.any_host && url.address().host() != request.url.address().host() {
-                let text = format_args!("{} redirects to {url}, and secrets do not go to another host", request.url);
-                return Err(Error::new(ErrorKind::InvalidSettings, text));
+        let policy = if request.any_host { Policy::TOKEN_SERVER.with_any_host() } else { Policy::TOKEN_SERVER };
+        let mut exchange = Exchange::new(request.method, request.url.clone(), policy);
+        loop {
+            let response = self.send_once(&exchange, request).await?;
+            if exchange.handle_response(&response)? == Next::Done {
+                return Ok(response);
             }
         }
-        Err(too_many_redirects())
+    }
+
+    async fn send_once(&self, exchange: &Exchange, request: &Request<'_>) -> Result<Response, Error> {
+        let Some(socket) = self.driver.within(self.connect_timeout, self.connect(exchange.url())).await else {
+            return Err(Error::new(ErrorKind::Timeout, "timed out connecting"));
+        };
+        let response = round_trip(socket?, exchange, request.headers, request.body, self.max_body);
+        let response = self.driver.within(self.read_timeout, response).await;
+        response.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out waiting for an HTTP response")))
     }
 }

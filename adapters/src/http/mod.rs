@@ -1,4 +1,6 @@
 //! A small HTTP client, over the driver's own resolving and dialling. Each request has a connection of its own.
+//!
+//! It only moves bytes. What a redirect or a 401 leads to is decided by the core's [`Exchange`].
 
 #[cfg(any(feature = "oauth2", feature = "athenz"))]
 mod client;
@@ -10,8 +12,8 @@ use std::io;
 use std::pin::Pin;
 
 use futures_io::{AsyncRead, AsyncWrite};
-use geminga_core::internal::http::{MAX_REDIRECTS, ResponseParser, write_request};
-pub(crate) use geminga_core::internal::http::{Response, Url, escape};
+use geminga_core::internal::http::ResponseParser;
+pub(crate) use geminga_core::internal::http::{Exchange, Next, Policy, Response, Url, escape};
 use zeroize::Zeroizing;
 
 #[cfg(any(feature = "oauth2", feature = "athenz"))]
@@ -23,34 +25,32 @@ use crate::runtime::Socket;
 use crate::tls::Connector;
 use crate::{Error, ErrorKind};
 
+/// Connects to the URL's server, with TLS if the URL asks for it.
 pub(crate) async fn connect(driver: &Driver, tls: &Connector, url: &Url) -> Result<Box<dyn Socket>, Error> {
-    let socket = match driver.connect_plain(url.address()).await {
-        Ok(socket) if url.is_tls() => tls.secure(&*driver.runtime, url.address().host(), socket).await,
-        other => other,
-    };
-    socket.map_err(|error| error.at(url.address()))
+    let name_server = |error: Error| error.at(url.address());
+    let socket = driver.connect_plain(url.address()).await.map_err(name_server)?;
+    if !url.is_tls() {
+        return Ok(socket);
+    }
+    tls.secure(&*driver.runtime, url.address().host(), socket).await.map_err(name_server)
 }
 
-/// Sends one request, and reads its response.
-pub(crate) async fn exchange(
+/// Sends the exchange's next request, and reads its response.
+pub(crate) async fn round_trip(
     mut socket: Box<dyn Socket>,
-    method: &str,
-    url: &Url,
+    exchange: &Exchange,
     headers: &[(&str, &str)],
     body: &[u8],
     max_body: usize,
 ) -> Result<Response, Error> {
+    // One buffer takes the request and then each read, and is wiped at the end.
     let mut bytes = Zeroizing::new(Vec::with_capacity(READ + body.len()));
-    write_request(&mut bytes, method, url, &[headers, &[("Connection", "close")]].concat(), body)?;
+    exchange.write_request(&mut bytes, &[headers, &[("Connection", "close")]].concat(), body)?;
     let response = match write_all(&mut socket, &bytes).await {
         Ok(()) => read_response(&mut socket, &mut bytes, max_body).await,
         Err(error) => Err(error.into()),
     };
-    response.map_err(|error| error.at(url.address()))
-}
-
-pub(crate) fn too_many_redirects() -> Error {
-    Error::new(ErrorKind::Protocol, format_args!("it was redirected more than {MAX_REDIRECTS} times"))
+    response.map_err(|error| error.at(exchange.url().address()))
 }
 
 async fn read_response(socket: &mut Box<dyn Socket>, buffer: &mut Vec<u8>, max_body: usize) -> Result<Response, Error> {
@@ -79,4 +79,5 @@ async fn write_all(socket: &mut Box<dyn Socket>, mut bytes: &[u8]) -> io::Result
     poll_fn(|cx| Pin::new(&mut *socket).poll_flush(cx)).await
 }
 
+/// How much is read at a time.
 const READ: usize = 16 << 10;

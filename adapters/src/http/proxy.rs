@@ -24,6 +24,7 @@ pub(crate) struct ProxySettings {
 
 pub(super) struct Proxy {
     url: Url,
+    /// A whole header line, if the proxy's URL names a user.
     authorization: Option<Zeroizing<String>>,
 }
 
@@ -45,8 +46,10 @@ impl ProxySettings {
         Self { url: Zeroizing::new(read(["https_proxy", "HTTPS_PROXY"])), exceptions: read(["no_proxy", "NO_PROXY"]) }
     }
 
+    /// The proxy through which that server is reached, if any.
     pub(super) fn on_the_way_to(&self, server: &Url) -> Result<Option<Proxy>, Error> {
-        let (text, host) = (self.url.trim(), server.address().host());
+        let text = self.url.trim();
+        let host = server.address().host();
         if text.is_empty() || !server.is_tls() || self.exceptions.split([',', ' ']).any(|entry| covers(entry, host)) {
             return Ok(None);
         }
@@ -83,7 +86,8 @@ impl Proxy {
         let request = Zeroizing::new(format!("CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n{authorization}\r\n"));
         write_all(&mut socket, request.as_bytes()).await?;
         // In TLS the client speaks first, so nothing of the server's can follow the proxy's answer yet.
-        let (mut parser, mut buffer) = (ResponseParser::new(0), [0; 1024]);
+        let mut parser = ResponseParser::new(0);
+        let mut buffer = [0; 1024];
         let status = loop {
             let count = poll_fn(|cx| Pin::new(&mut *socket).poll_read(cx, &mut buffer)).await?;
             if count == 0 {
@@ -114,7 +118,8 @@ fn covers(entry: &str, host: &str) -> bool {
         };
         return bits.map_or(Ok(width), str::parse).is_ok_and(|bits| shared_bits >= bits);
     }
-    let (domain, host) = (entry.trim_start_matches(['*', '.']).to_ascii_lowercase(), host.to_ascii_lowercase());
+    let domain = entry.trim_start_matches(['*', '.']).to_ascii_lowercase();
+    let host = host.to_ascii_lowercase();
     entry == "*" || (!domain.is_empty() && (host == domain || host.ends_with(&format!(".{domain}"))))
 }
 

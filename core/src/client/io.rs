@@ -2,12 +2,15 @@
 
 use super::{Client, Parts};
 use crate::context::Cx;
-use crate::net::Incoming;
+use crate::credentials::Credentials;
+use crate::error::{Error, ErrorKind, KeyFault};
+use crate::ids::{LinkId, WireId};
+use crate::job::JobResult;
+use crate::keys::{DataKey, SealingKey, UnwrapKey, WrapKey};
+use crate::net::{Incoming, Input, Transmit};
+use crate::request::{CredentialsRequest, Request};
 use crate::signal::{Reply, Target};
-use crate::{
-    Clock, Credentials, CredentialsRequest, DataKey, Error, ErrorKind, Input, JobResult, KeyFault, LinkId, Request,
-    SealingKey, Transmit, UnwrapKey, WrapKey,
-};
+use crate::time::Clock;
 
 impl Client {
     /// The link's socket is connected, and its TLS handshake is over or under way.
@@ -25,8 +28,7 @@ impl Client {
     pub fn handle_input(&mut self, clock: &impl Clock, input: Input<'_>) {
         let link = input.link;
         self.run(clock, |cx, parts| {
-            // Frames for one partition come in runs, and what follows from them is done once per run.
-            let mut run: Option<(u64, Target)> = None;
+            let mut run = None;
             for incoming in input.frames.drain(..) {
                 if let Err(error) = parts.take(cx, link, incoming, &mut run) {
                     parts.end_run(cx, &mut run);
@@ -46,21 +48,21 @@ impl Client {
             return true;
         }
         let mut cx = Cx::new(&mut self.shared, clock);
-        cx.take_commands(link, transmit);
+        cx.net.connections_mut().take_commands(link, transmit);
         while !transmit.is_full() {
-            let Some(Target::Partition(id, slot)) = cx.next_sender(link) else { break };
+            let Some(Target::Partition(id, slot)) = cx.net.connections_mut().next_sender(link) else { break };
             self.parts.with_producer(id, |producer| producer.transmit(&mut cx, slot, link, transmit));
         }
         // Failing a send can close its producer, and that command must not be left behind.
-        cx.take_commands(link, transmit);
-        cx.pulled(link, !transmit.is_empty());
+        cx.net.connections_mut().take_commands(link, transmit);
+        cx.net.connections_mut().pulled(link, transmit);
         self.parts.settle(&mut cx);
         !transmit.is_empty()
     }
 
     /// All that the link has handed out is written, and flushed through any TLS layer.
     pub fn handle_written(&mut self, clock: &impl Clock, link: LinkId) {
-        self.run(clock, |cx, _| cx.written(link));
+        self.run(clock, |cx, _| cx.net.connections_mut().written(&mut cx.io, link));
     }
 
     /// Answers [`Request::Credentials`]. A [retryable](Error::is_retryable) error is retried; any other fails an open.
@@ -113,22 +115,17 @@ impl Client {
 impl Parts {
     /// An error ends the link.
     #[inline]
-    fn take(
-        &mut self,
-        cx: &mut Cx<'_>,
-        link: LinkId,
-        incoming: Incoming,
-        run: &mut Option<(u64, Target)>,
-    ) -> Result<(), Error> {
+    fn take(&mut self, cx: &mut Cx<'_>, link: LinkId, incoming: Incoming, run: &mut Option<Run>) -> Result<(), Error> {
         match incoming {
-            Incoming::Receipt(receipt) => match self.start_run(cx, link, receipt.producer_id, run)? {
-                Target::Partition(id, slot) => {
-                    self.producers.get_mut(&id).into_iter().for_each(|producer| producer.receipt(cx, slot, &receipt))
+            Incoming::Receipt(receipt) => {
+                if let Target::Partition(id, slot) = self.start_run(cx, link, WireId(receipt.producer_id), run)?
+                    && let Some(producer) = self.producers.get_mut(&id)
+                {
+                    producer.receipt(cx, slot, &receipt);
                 }
-                _ => return Ok(()),
-            },
+            }
             Incoming::Message(arrival) => {
-                if let Target::Source(id, source) = self.start_run(cx, link, arrival.head.consumer_id, run)?
+                if let Target::Source(id, source) = self.start_run(cx, link, WireId(arrival.head.consumer_id), run)?
                     && let Some(consumer) = self.consumers.get_mut(&id)
                 {
                     consumer.arrive(cx, source, arrival)?;
@@ -142,40 +139,55 @@ impl Parts {
             }
             #[cfg(feature = "http-lookup")]
             Incoming::Http(response) => cx.http_answered(link, &response)?,
-            Incoming::Progress => drop(cx.heard_from(link)),
+            Incoming::Progress => {
+                cx.net.connections_mut().heard_from(link);
+            }
             Incoming::Broken(error) => return Err(error),
         }
         Ok(())
     }
 
+    /// Gives the owner of a frame's id. If the frame before was for another id, that run ends.
     #[inline]
     fn start_run(
         &mut self,
         cx: &mut Cx<'_>,
         link: LinkId,
-        wire: u64,
-        run: &mut Option<(u64, Target)>,
+        wire: WireId,
+        run: &mut Option<Run>,
     ) -> Result<Target, Error> {
-        if let Some((_, target)) = run.filter(|(own, _)| *own == wire) {
-            return Ok(target);
+        if let Some(current) = run
+            && current.wire == wire
+        {
+            return Ok(current.target);
         }
         self.end_run(cx, run);
-        if cx.heard_from(link) == Some(false) {
+        if cx.net.connections_mut().heard_from(link) == Some(false) {
             return Err(Error::protocol("a receipt or a message came before the handshake was over"));
         }
-        Ok(run.insert((wire, cx.net.bound(link, wire).unwrap_or(Target::Nobody))).1)
+        let target = cx.net.connections().bound(link, wire).unwrap_or(Target::Nobody);
+        *run = Some(Run { wire, target });
+        Ok(target)
     }
 
     #[inline]
-    fn end_run(&mut self, cx: &mut Cx<'_>, run: &mut Option<(u64, Target)>) {
+    fn end_run(&mut self, cx: &mut Cx<'_>, run: &mut Option<Run>) {
         match run.take() {
-            Some((_, Target::Partition(id, slot))) => {
+            Some(Run { target: Target::Partition(id, slot), .. }) => {
                 self.with_producer(id, |producer| producer.advance(cx, slot));
             }
-            Some((_, Target::Source(id, source))) => {
+            Some(Run { target: Target::Source(id, source), .. }) => {
                 self.with_consumer(cx, id, |cx, consumer| consumer.advance(cx, source));
             }
             _ => {}
         }
     }
+}
+
+/// Receipts or messages in a row that are for one id. The id is looked up once for the run, and its partition or source
+/// does what follows from them, such as granting permits, once at its end.
+#[derive(Clone, Copy)]
+struct Run {
+    wire: WireId,
+    target: Target,
 }

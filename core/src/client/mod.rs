@@ -17,15 +17,15 @@ use std::time::{Duration, Instant};
 use geminga_proto::TopicName;
 
 pub use self::consumer::ConsumerRef;
-use self::parts::{Parts, each_transaction, sorted, with_transaction};
+use self::parts::{Parts, sorted};
 pub use self::producer::ProducerRef;
 pub use self::table_view::TableViewRef;
 use crate::consumer::{Consumer, Kind};
 use crate::context::{Cx, Shared};
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::query::Query;
 use crate::signal::{Signal, Target};
-use crate::transaction::Transaction;
+use crate::transaction::Action;
 use crate::{
     ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, Event, Handle, OperationId, Outgoing, ProducerId,
     ProducerOptions, ReaderOptions, Request, Status, TopicDomains, TransactionId,
@@ -101,7 +101,7 @@ impl Client {
     /// Asks for a topic's partition count, as [`Output::Partitions`](crate::Output::Partitions). With `create`, the broker may create a topic
     /// that is missing, as it would for a producer; without, that is `TopicNotFound`.
     pub fn partitions(&mut self, clock: &impl Clock, topic: &str, create: bool) -> Result<OperationId, Error> {
-        self.query(clock, Question::Partitions { topic: TopicName::parse(topic)?, create })
+        self.query(clock, Lookup::Partitions { topic: TopicName::parse(topic)?, create })
     }
 
     /// Lists the topics of `tenant/namespace`, as [`Output::Topics`](crate::Output::Topics).
@@ -111,13 +111,13 @@ impl Client {
         }
         let (persistent, non_persistent) =
             (domains != TopicDomains::NonPersistent, domains != TopicDomains::Persistent);
-        self.query(clock, Question::Topics { namespace: namespace.to_owned(), persistent, non_persistent })
+        self.query(clock, Lookup::Topics { namespace: namespace.to_owned(), persistent, non_persistent })
     }
 
     /// Fetches a topic's schema of that version, or its latest, as [`Output::Schema`](crate::Output::Schema).
     pub fn schema(&mut self, clock: &impl Clock, topic: &str, version: Option<&[u8]>) -> Result<OperationId, Error> {
         let version = version.filter(|version| !version.is_empty()).map(bytes::Bytes::copy_from_slice);
-        self.query(clock, Question::Schema { topic: TopicName::parse(topic)?.base(), version })
+        self.query(clock, Lookup::Schema { topic: TopicName::parse(topic)?.base(), version })
     }
 
     /// Starts a transaction, which its coordinator aborts unless it is committed within `timeout`.
@@ -126,10 +126,7 @@ impl Client {
         self.start(clock, |cx, parts| {
             crate::options::require(cx.options.transactions, "transactions must be turned on in the client's options")?;
             crate::options::require(!timeout.is_zero(), "a transaction's timeout must be more than zero")?;
-            let id = TransactionId(cx.io.serial());
-            let transaction = Transaction::begin(cx, &mut parts.coordinators, id, timeout);
-            cx.transactions.insert(id, transaction);
-            Ok(id)
+            Ok(parts.transactions.begin(cx, timeout))
         })
     }
 
@@ -137,12 +134,12 @@ impl Client {
     ///
     /// Of the errors, only [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) leaves it open whether it was committed.
     pub fn commit(&mut self, clock: &impl Clock, id: TransactionId) -> Result<OperationId, Error> {
-        self.end_transaction(clock, id, true)
+        self.end_transaction(clock, id, Action::Commit)
     }
 
     /// Aborts the transaction: its sends are never delivered, and the messages that it acknowledged come again.
     pub fn abort(&mut self, clock: &impl Clock, id: TransactionId) -> Result<OperationId, Error> {
-        self.end_transaction(clock, id, false)
+        self.end_transaction(clock, id, Action::Abort)
     }
 
     /// Aborts every open transaction, closes every handle, and then every link. The operation fails if one of the
@@ -179,7 +176,7 @@ impl Client {
             for id in sorted(parts.consumers.keys()) {
                 parts.with_consumer(cx, id, |cx, consumer| consumer.abandon(cx, error.clone()));
             }
-            each_transaction(cx, |cx, own| own.orphan(cx, error.clone()));
+            parts.transactions.orphan_all(cx, error);
             parts.deliver_all(cx);
             parts.finish_closing(cx);
         });
@@ -206,7 +203,7 @@ impl Client {
         match handle {
             Handle::Producer(id) => self.parts.producers.get(&id).map(|producer| producer.status()),
             Handle::Consumer(id) => self.parts.consumers.get(&id).map(|consumer| consumer.status()),
-            Handle::Transaction(id) => self.shared.transactions.get(&id).map(Transaction::status),
+            Handle::Transaction(id) => self.parts.transactions.status(&self.shared.transactions, id),
         }
         .unwrap_or(Status::CLOSED)
     }
@@ -292,7 +289,7 @@ impl Client {
         })
     }
 
-    fn query(&mut self, clock: &dyn Clock, question: Question) -> Result<OperationId, Error> {
+    fn query(&mut self, clock: &dyn Clock, question: Lookup) -> Result<OperationId, Error> {
         self.start(clock, |cx, parts| {
             let (operation, deadline) = (cx.io.operation(), cx.operation_deadline());
             parts.queries.insert(operation, Query::start(cx, Target::Query(operation), deadline, question));
@@ -300,11 +297,11 @@ impl Client {
         })
     }
 
-    fn end_transaction(&mut self, clock: &dyn Clock, id: TransactionId, commit: bool) -> Result<OperationId, Error> {
-        self.run(clock, |cx, _| {
+    fn end_transaction(&mut self, clock: &dyn Clock, id: TransactionId, action: Action) -> Result<OperationId, Error> {
+        self.run(clock, |cx, parts| {
             let operation = cx.io.operation();
-            let ended = with_transaction(cx, id, |cx, transaction| transaction.end(cx, commit, Some(operation)));
-            ended.unwrap_or_else(|| Err(Error::closed("transaction"))).map(|()| operation)
+            parts.transactions.end(cx, id, action, operation)?;
+            Ok(operation)
         })
     }
 }

@@ -9,10 +9,9 @@ use crate::producer::{Producer, ProducerSet};
 use crate::query::{Progress, Query};
 use crate::registry::Registry;
 use crate::signal::{Reply, Signal, Target};
-use crate::transaction::{Coordinators, Transaction};
+use crate::transaction::TransactionClient;
 use crate::{
     ConsumerId, Done, Error, ErrorKind, Event, OperationId, Output, ProducerId, ProducerOptions, ProducerSetId,
-    TransactionId,
 };
 
 #[derive(Default)]
@@ -21,8 +20,8 @@ pub(super) struct Parts {
     pub(super) consumers: Registry<ConsumerId, Consumer>,
     pub(super) sets: FxHashMap<ProducerSetId, ProducerSet>,
     pub(super) queries: FxHashMap<OperationId, Query>,
-    pub(super) coordinators: Coordinators,
     pub(super) waiting: Waiting,
+    pub(super) transactions: TransactionClient,
     pub(super) closing: Option<Closing>,
 }
 
@@ -124,19 +123,9 @@ impl Parts {
                 }
                 self.with_consumer(cx, id, |_, _| {});
             }
-            (Target::Transaction(id), signal) => {
-                with_transaction(cx, id, |cx, own| own.handle(cx, &mut self.coordinators, signal));
-            }
-            (Target::Coordinators, signal) => {
-                if let Err(error) = self.coordinators.handle(cx, signal) {
-                    each_transaction(cx, |cx, own| own.orphan(cx, error.clone()));
-                }
-            }
-            (Target::Coordinator(index), signal) => match self.coordinators.handle_one(cx, index, signal) {
-                Ok(false) => {}
-                Ok(true) => each_transaction(cx, |cx, own| own.handle(cx, &mut self.coordinators, Signal::Wake)),
-                Err(error) => each_transaction(cx, |cx, own| own.orphan(cx, error.clone())),
-            },
+            (Target::Transaction(id), signal) => self.transactions.handle(cx, id, signal),
+            (Target::Coordinators, signal) => self.transactions.handle_discovery(cx, signal),
+            (Target::Coordinator(index), signal) => self.transactions.handle_coordinator(cx, index, signal),
             (Target::Query(operation), signal) => self.query_signalled(cx, operation, signal),
             (Target::Nobody | Target::Call(_) | Target::Line, _) => {}
         }
@@ -165,10 +154,9 @@ impl Parts {
     }
 
     fn cluster_changed(&mut self, cx: &mut Cx<'_>) {
-        self.coordinators.stop(cx);
-        each_transaction(cx, |cx, own| {
-            own.orphan(cx, Error::new(ErrorKind::Connection, "the client has switched to another cluster"))
-        });
+        self.transactions.leave_coordinators(cx);
+        let error = Error::new(ErrorKind::Connection, "the client has switched to another cluster");
+        self.transactions.orphan_all(cx, &error);
         sorted(self.producers.keys())
             .into_iter()
             .for_each(|id| cx.io.signal(Target::Producer(id), Signal::ClusterChanged));
@@ -185,7 +173,7 @@ impl Parts {
             }
         }
         self.fail_queries(cx, &Error::closed("client"));
-        each_transaction(cx, |cx, own| drop(own.end(cx, false, None)));
+        self.transactions.abort_all(cx);
         for id in sorted(self.producers.keys()) {
             let part = cx.io.operation();
             closing.parts.extend(
@@ -220,7 +208,7 @@ impl Parts {
     pub(super) fn finish_closing(&mut self, cx: &mut Cx<'_>) {
         if let Some(closing) = &mut self.closing {
             closing.done = true;
-            self.coordinators.stop(cx);
+            self.transactions.leave_coordinators(cx);
             cx.stop_probing();
             cx.memory.spares.clear();
             cx.remove_all_links(&Error::closed("client"));
@@ -232,26 +220,6 @@ impl Parts {
                 cx.io.event(Event::Done(all));
             }
         }
-    }
-}
-
-/// Producers and consumers reach transactions through the shared state, so one is taken out of it to be driven.
-pub(super) fn with_transaction<T>(
-    cx: &mut Cx<'_>,
-    id: TransactionId,
-    call: impl FnOnce(&mut Cx<'_>, &mut Transaction) -> T,
-) -> Option<T> {
-    let mut transaction = cx.transactions.remove(&id)?;
-    let result = call(cx, &mut transaction);
-    if !transaction.is_ended() {
-        cx.transactions.insert(id, transaction);
-    }
-    Some(result)
-}
-
-pub(super) fn each_transaction(cx: &mut Cx<'_>, mut call: impl FnMut(&mut Cx<'_>, &mut Transaction)) {
-    for id in sorted(cx.transactions.keys()) {
-        with_transaction(cx, id, &mut call);
     }
 }
 

@@ -6,7 +6,7 @@ use geminga_proto::TopicName;
 use geminga_proto::internal::pattern::{NamePattern, TooMuchWork, unquote};
 
 use crate::error::Error;
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::options::TopicDomains;
 
 pub(super) struct Pattern {
@@ -63,10 +63,10 @@ impl Pattern {
         self.own_topics.extend(topics);
     }
 
-    pub(super) fn question(&self) -> Question {
+    pub(super) fn question(&self) -> Lookup {
         let persistent = self.domains != TopicDomains::NonPersistent;
         let non_persistent = self.domains != TopicDomains::Persistent;
-        Question::Topics { namespace: self.namespace.clone(), persistent, non_persistent }
+        Lookup::Topics { namespace: self.namespace.clone(), persistent, non_persistent }
     }
 
     /// The topics of a listing that match. A broker evaluates only short patterns, so all matching is done here.

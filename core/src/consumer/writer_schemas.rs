@@ -8,7 +8,7 @@ use geminga_proto::{ServiceUrl, TopicName};
 
 use crate::context::Cx;
 use crate::entry::WriterSchema;
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::query::{Progress, Query};
 use crate::signal::{Reply, Signal, Target};
 
@@ -52,7 +52,7 @@ impl WriterSchemas {
         if self.fetch.is_none() {
             let number = Bytes::copy_from_slice(version);
             let deadline = cx.operation_deadline();
-            let question = Question::Schema { topic: topic.clone(), version: Some(number.clone()) };
+            let question = Lookup::Schema { topic: topic.clone(), version: Some(number.clone()) };
             let query = Query::start_in(cx, self.target, cluster, deadline, question);
             self.fetch = Some((Version { topic: topic.clone(), number }, query));
         }

@@ -3,14 +3,16 @@
 use std::fmt;
 
 use geminga_proto::{Address, ServiceUrl};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::Error;
+use crate::error::Error;
 
 /// An `http://` or `https://` URL. It is shown without its query.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Url {
     tls: bool,
     address: Address,
+    /// The path and the query, as a request has them.
     target: String,
 }
 
@@ -20,15 +22,18 @@ impl Url {
     }
 
     /// Reads an absolute URL.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidSettings` unless it is an `http://` or `https://` URL with one host.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         let start = text.find("://").map_or(0, |at| at + 3);
         let (origin, target) = text.split_at(text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at));
-        match ServiceUrl::parse(origin)? {
-            url if url.is_http() && url.addresses().len() == 1 => {
-                Ok(Self::new(url.is_tls(), url.addresses()[0].clone(), String::new()).at(target))
-            }
-            url => Err(Error::settings(format_args!("{url} is not an http:// or https:// URL with one host"))),
+        let url = ServiceUrl::parse(origin)?;
+        match url.addresses() {
+            [address] if url.is_http() => Ok(Self::new(url.is_tls(), address.clone(), String::new()).at(target)),
+            _ => Err(Error::settings(format_args!("{url} is not an http:// or https:// URL with one host"))),
         }
     }
 
@@ -42,7 +47,11 @@ impl Url {
         self.at(&format!("{}{}", start.trim_end_matches('/'), self.path().trim_end_matches('/')))
     }
 
-    /// Where a server at this URL sends us. It is never from TLS to plain text.
+    /// Where a server at this URL sends us.
+    ///
+    /// # Errors
+    ///
+    /// `Protocol` if `location` is no HTTP URL, and `InvalidSettings` if it leads from TLS to plain text.
     pub fn follow(&self, location: &str) -> Result<Self, Error> {
         let has_scheme = location.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
         let next = match location.as_bytes() {
@@ -52,12 +61,11 @@ impl Url {
             _ if has_scheme => Self::parse(location),
             _ => Ok(self.at(&format!("{}/{location}", self.path().rsplit_once('/').unwrap_or_default().0))),
         };
-        match next.map_err(|error| Error::protocol("the server named a bad URL").because(error))? {
-            next if self.tls && !next.tls => {
-                Err(Error::settings(format_args!("{self} sends us on to {next}, which is plain text")))
-            }
-            next => Ok(next),
+        let next = next.map_err(|error| Error::protocol("the server named a bad URL").because(error))?;
+        if self.tls && !next.tls {
+            return Err(Error::settings(format_args!("{self} sends us on to {next}, which is plain text")));
         }
+        Ok(next)
     }
 
     /// Whether it is `https://`.
@@ -74,15 +82,17 @@ impl Url {
         &self.target
     }
 
+    /// The host, and the port unless it is the scheme's own.
     pub(super) fn authority(&self) -> String {
         let full = self.address.to_string();
         full.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&full).to_owned()
     }
 
+    /// The same server with another path and query. A fragment is never sent.
     fn at(&self, target: &str) -> Self {
         let target = target.split('#').next().unwrap_or_default();
         let slash = if target.starts_with('/') { "" } else { "/" };
-        Self { target: format!("{slash}{}", escape_unless(target, |byte| byte.is_ascii_graphic())), ..self.clone() }
+        Self { target: format!("{slash}{}", utf8_percent_encode(target, NOT_GRAPHIC)), ..self.clone() }
     }
 
     fn path(&self) -> &str {
@@ -108,24 +118,25 @@ impl fmt::Debug for Url {
 
 /// Percent-encodes one segment of a path, or one value of a query or a form.
 pub fn escape(text: &str) -> String {
-    escape_unless(text, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+    // The text can be a secret, and a string that grows would leave copies of it behind.
+    let mut escaped = String::with_capacity(3 * text.len());
+    escaped.extend(utf8_percent_encode(text, RESERVED));
+    escaped
 }
 
-fn escape_unless(text: &str, keep: impl Fn(u8) -> bool) -> String {
-    let mut out = String::with_capacity(3 * text.len());
-    for byte in text.bytes() {
-        let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
-        match keep(byte) {
-            true => out.push(byte.into()),
-            false => out.extend(['%', digit(byte >> 4), digit(byte & 15)]),
-        }
-    }
-    out
-}
+/// All but the unreserved characters of RFC 3986.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// What would break the line of a request. Bytes beyond ASCII are always encoded.
+const NOT_GRAPHIC: &AsciiSet = &CONTROLS.add(b' ');
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_unreserved_characters_are_not_escaped() {
+        assert_eq!(escape("aZ0-._~ /?%+&=é\x7f"), "aZ0-._~%20%2F%3F%25%2B%26%3D%C3%A9%7F");
+    }
 
     #[test]
     fn a_redirect_is_resolved_and_never_leaves_tls() {

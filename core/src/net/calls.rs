@@ -1,267 +1,245 @@
-//! Matching replies to calls, each with a deadline.
+//! Calls: commands to a broker, and requests to the event loop, that wait for their reply.
+
+use std::mem;
 
 use geminga_proto::internal::command::Command;
+use rustc_hash::FxHashMap;
 
-use super::link::Phase;
-use super::lookup::{Inquiry, Question};
-use super::peer::Feature;
-use super::redial::Setback;
-use crate::context::Cx;
-use crate::ids::CallId;
-use crate::signal::{Reply, Signal, Target};
-use crate::time::Time;
-use crate::timers::{Alarm, Timer};
-use crate::{Error, LinkId, Request, quirks};
+use super::answer::Answer;
+use super::lookup::LookupAttempt;
+use super::peer::{Feature, Peer};
+use crate::error::Error;
+use crate::ids::{CallId, LinkId};
+use crate::quirks;
+use crate::signal::Target;
+use crate::timers::Timer;
 
-pub(super) struct Call {
-    pub(super) target: Target,
-    /// None for a request to the event loop.
-    pub(super) link: Option<LinkId>,
-    /// The name of the command, or of what the event loop was asked for.
-    pub(super) name: &'static str,
-    pub(super) inquiry: Option<Box<Inquiry>>,
-    /// A command waits here for its link's handshake, which tells what the peer can take.
-    held: Option<Box<Command>>,
-    /// What the peer needs for the command to do its job.
-    needs: Option<Feature>,
-    timer: Timer,
+/// The calls that are open.
+#[derive(Default)]
+pub(super) struct Calls {
+    open: FxHashMap<CallId, Call>,
 }
 
-impl Cx<'_> {
-    /// Sends a command, once the link is ready. Exactly one reply follows, unless the call is forgotten.
-    pub(crate) fn call<C: Into<Command>>(
-        &mut self,
-        link: LinkId,
-        target: Target,
-        deadline: Time,
-        command: impl FnOnce(u64) -> C,
-    ) -> CallId {
-        let id = self.new_call(target, deadline, "");
-        self.send_call(id, link, command(id.0).into());
-        id
+impl Calls {
+    pub(super) fn insert(&mut self, id: CallId, call: Call) {
+        let earlier = self.open.insert(id, call);
+        debug_assert!(earlier.is_none(), "an id is never used twice");
     }
 
-    /// As [`call`](Self::call), for an ACK that `write` encodes.
-    pub(crate) fn call_ack(
-        &mut self,
-        link: LinkId,
-        target: Target,
-        deadline: Time,
-        write: impl FnOnce(u64, &mut Vec<u8>),
-    ) -> CallId {
-        let id = self.new_call(target, deadline, "");
-        if self.peer(link).is_some_and(|peer| !peer.offers(Feature::AckReceipt)) {
-            self.finish(id, Err(self.blame(link, Feature::AckReceipt.missing())));
-        } else {
-            self.put_on(id, link, "ACK", |out| write(id.0, out));
-        }
-        id
+    pub(super) fn remove(&mut self, id: CallId) -> Option<Call> {
+        self.open.remove(&id)
     }
 
-    /// Asks the event loop for something.
-    pub(crate) fn request(
-        &mut self,
-        target: Target,
-        deadline: Time,
-        what: &'static str,
-        request: impl FnOnce(CallId) -> Request,
-    ) -> CallId {
-        let id = self.new_call(target, deadline, what);
-        self.io.request(request(id));
-        id
+    pub(super) fn get(&self, id: CallId) -> Option<&Call> {
+        self.open.get(&id)
     }
 
-    /// A call that only times out, or fails with its link.
-    pub(super) fn pause(&mut self, target: Target, link: LinkId, until: Time) {
-        let id = self.new_call(target, until, "");
-        self.put_on(id, link, "a pause", |_| {});
+    pub(super) fn get_mut(&mut self, id: CallId) -> Option<&mut Call> {
+        self.open.get_mut(&id)
     }
 
-    pub(super) fn new_call(&mut self, target: Target, deadline: Time, name: &'static str) -> CallId {
-        let (id, mut timer) = (CallId(self.io.serial()), Timer::default());
-        self.io.timers().set(&mut timer, deadline, Target::Call(id));
-        self.net.calls.insert(id, Call { target, link: None, name, inquiry: None, held: None, needs: None, timer });
-        id
-    }
-
-    /// Writes the call's command in the form that the link's peer takes, or fails the call if there is none.
-    pub(super) fn send_call(&mut self, id: CallId, link: LinkId, mut command: Command) {
-        self.put_on(id, link, command.name(), |_| {});
-        let peer = self.peer(link);
-        let Some(call) = self.net.calls.get_mut(&id) else { return };
-        let Some(peer) = peer else {
-            call.held = Some(Box::new(command));
-            return;
-        };
-        call.needs = match call.inquiry.as_ref().map(|inquiry| &inquiry.question) {
-            Some(Question::Partitions { create: false, .. }) => Some(Feature::CountWithoutCreating),
-            _ => Feature::needed_by(&command),
-        };
-        if let Some(feature) = call.needs.filter(|&feature| !peer.offers(feature)) {
-            return self.finish(id, Err(feature.missing()));
-        }
-        peer.adapt(&mut command);
-        self.write(link, |out| command.write_frame(out));
-    }
-
-    /// The link's handshake is over.
-    pub(super) fn send_held_calls(&mut self, link: LinkId) {
-        for id in self.calls_on(link) {
-            if let Some(command) = self.net.calls.get_mut(&id).and_then(|call| call.held.take()) {
-                self.send_call(id, link, *command);
-            }
-        }
-    }
-
-    pub(super) fn put_on(&mut self, id: CallId, link: LinkId, name: &'static str, frame: impl FnOnce(&mut Vec<u8>)) {
-        if !self.net.links.contains_key(&link) {
-            return self.finish(id, Err(Error::new(crate::ErrorKind::Connection, "the connection was lost")));
-        }
-        let Some(call) = self.net.calls.get_mut(&id) else { return };
-        call.name = name;
-        let earlier = call.link.replace(link);
-        self.acquire(link);
-        if let Some(earlier) = earlier {
-            self.release(earlier);
-        }
-        self.write(link, frame);
-    }
-
-    /// Drops a call. Its reply, if one comes, is ignored.
-    pub(crate) fn forget(&mut self, id: CallId) {
-        self.take_call(id);
-    }
-
-    pub(crate) fn finish(&mut self, id: CallId, result: Result<Reply, Error>) {
-        if let Some(call) = self.take_call(id) {
-            let result = match call.link {
-                Some(link) => result.map_err(|error| self.blame(link, error)),
-                None => result,
-            };
-            self.io.signal(call.target, Signal::Reply(id, result));
-        }
-    }
-
-    /// Takes the event loop's answer. One that was made for another client must not end a call to a broker.
-    pub(crate) fn finish_request(&mut self, id: CallId, result: Result<Reply, Error>) {
-        if self.net.calls.get(&id).is_some_and(|call| call.link.is_none()) {
-            self.finish(id, result);
-        }
-    }
-
-    fn take_call(&mut self, id: CallId) -> Option<Call> {
-        let mut call = self.net.calls.remove(&id)?;
-        self.io.timers().cancel(&mut call.timer);
-        call.link.inspect(|&link| self.release(link));
-        Some(call)
-    }
-
-    pub(crate) fn call_alarm(&mut self, id: CallId, alarm: Alarm) {
-        let Some(call) = self.net.calls.get_mut(&id) else { return };
-        if !call.timer.rang(alarm) {
-            return;
-        }
-        let (name, link, is_inquiry) = (call.name, call.link, call.inquiry.is_some());
-        let error = match link.and_then(|link| self.net.links.get(&link)) {
-            None => Error::timeout(format_args!("waiting for {name}")),
-            Some(link) if link.phase == Phase::Dialing => Error::timeout("connecting").at(&link.route.dial),
-            Some(link) if link.phase == Phase::Ready => {
-                Error::timeout(format_args!("waiting for the answer to {name}"))
-            }
-            Some(link) if link.handshake.awaits_credentials() => Error::timeout("waiting for credentials"),
-            Some(link) => Error::timeout("waiting for the handshake's answer").at(&link.route.dial),
-        };
-        if is_inquiry && let Some(link) = link {
-            self.ask_elsewhere(link, Setback::Silent);
-        }
-        self.finish(id, Err(error));
-    }
-
-    pub(super) fn fail_calls_on(&mut self, link: LinkId, error: &Error) {
-        for id in self.calls_on(link) {
-            self.finish(id, Err(error.clone()));
-        }
-    }
-
-    /// In the order in which they were made.
-    fn calls_on(&self, link: LinkId) -> Vec<CallId> {
-        let mut ids: Vec<_> =
-            self.net.calls.iter().filter(|(_, call)| call.link == Some(link)).map(|(&id, _)| id).collect();
+    /// The calls on a link, in the order in which they were made.
+    pub(super) fn on(&self, link: LinkId) -> Vec<CallId> {
+        let on_link = self.open.iter().filter(|(_, call)| call.link() == Some(link));
+        let mut ids: Vec<_> = on_link.map(|(&id, _)| id).collect();
         ids.sort_unstable();
         ids
     }
 
-    /// Takes a frame that answers a call. An answer to an unknown call is normal after a timeout, and is dropped.
-    pub(super) fn answered(&mut self, link: LinkId, head: Answer, command: Command) -> Result<(), Error> {
-        let id = CallId(head.request);
-        let Some(call) = self.net.calls.get_mut(&id).filter(|call| call.link == Some(link)) else { return Ok(()) };
-        // The proxy refuses a PARTITIONED_METADATA with a LOOKUP_RESPONSE.
-        let refuses_question = head.refusal.is_some() && call.inquiry.is_some();
-        if !refuses_question && !head.answers.is_empty() && !head.answers.contains(&call.name) {
-            return Err(Error::protocol(format_args!("{} came as the answer to {}", command.name(), call.name)));
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+}
+
+/// One call, from when it is made until it has its reply, fails or is forgotten.
+pub(super) struct Call {
+    /// Who gets the reply.
+    target: Target,
+    /// The name of the command, or of what the event loop was asked for.
+    name: &'static str,
+    stage: Stage,
+    /// A lookup stays one call through all its redirects.
+    lookup: Option<Box<LookupAttempt>>,
+    deadline: Timer,
+}
+
+enum Stage {
+    /// It is on no link. A request to the event loop stays here.
+    Local,
+    /// The command waits for its link's handshake, which tells what the peer can take.
+    Held { link: LinkId, command: Box<Command> },
+    /// It waits for the peer. `needs` is what the peer must have for the command to do its job.
+    OnLink { link: LinkId, needs: Option<Feature> },
+}
+
+impl Call {
+    pub(super) fn new(target: Target) -> Self {
+        Self { target, name: "", stage: Stage::Local, lookup: None, deadline: Timer::default() }
+    }
+
+    pub(super) fn for_request(target: Target, what: &'static str) -> Self {
+        Self { name: what, ..Self::new(target) }
+    }
+
+    pub(super) fn for_lookup(target: Target, attempt: LookupAttempt) -> Self {
+        Self { lookup: Some(Box::new(attempt)), ..Self::new(target) }
+    }
+
+    pub(super) fn target(&self) -> Target {
+        self.target
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(super) fn link(&self) -> Option<LinkId> {
+        match self.stage {
+            Stage::Local => None,
+            Stage::Held { link, .. } | Stage::OnLink { link, .. } => Some(link),
         }
-        match (head.refusal, command) {
-            (refusal, command) if call.inquiry.is_some() => {
-                self.inquiry_answered(id, link, refusal.map(quirks::restore_refusal).map_or(Ok(command), Err))
+    }
+
+    pub(super) fn lookup(&mut self) -> Option<&mut LookupAttempt> {
+        self.lookup.as_deref_mut()
+    }
+
+    pub(super) fn deadline(&mut self) -> &mut Timer {
+        &mut self.deadline
+    }
+
+    /// From here on, only `link` can answer it. Gives the link that it was on before.
+    pub(super) fn move_to(&mut self, link: LinkId, name: &'static str) -> Option<LinkId> {
+        let earlier = self.link();
+        self.name = name;
+        self.stage = Stage::OnLink { link, needs: None };
+        earlier
+    }
+
+    /// Keeps the command until the handshake of the call's link is over.
+    pub(super) fn hold(&mut self, link: LinkId, command: Command) {
+        debug_assert_eq!(self.link(), Some(link));
+        self.stage = Stage::Held { link, command: Box::new(command) };
+    }
+
+    pub(super) fn take_held(&mut self) -> Option<Command> {
+        match mem::replace(&mut self.stage, Stage::Local) {
+            Stage::Held { link, command } => {
+                self.stage = Stage::OnLink { link, needs: None };
+                Some(*command)
             }
-            (Some(refusal), _)
-                if call.needs == Some(Feature::ForcedUnsubscribe)
-                    && quirks::subscription_has_other_consumers(&refusal) =>
-            {
-                self.finish(id, Err(Feature::ForcedUnsubscribe.missing().because(refusal)));
+            other => {
+                self.stage = other;
+                None
             }
-            (Some(refusal), _) => self.finish(id, Err(refusal)),
-            (None, Command::ProducerSuccess(reply)) if !reply.producer_ready() => {
-                self.io.timers().cancel(&mut call.timer);
-                let target = call.target;
-                self.io.signal(target, Signal::Reply(id, Ok(Reply::Queued)));
-            }
-            (None, command) => self.finish(id, Ok(Reply::Command(Box::new(command)))),
         }
+    }
+
+    /// Gives the command the form that the link's peer takes, or fails if there is none.
+    pub(super) fn fit(&mut self, link: LinkId, peer: Peer, command: &mut Command) -> Result<(), Error> {
+        debug_assert_eq!(self.link(), Some(link));
+        let needs = self.lookup.as_ref().and_then(|attempt| attempt.needs()).or(Feature::needed_by(command));
+        if let Some(feature) = needs
+            && !peer.offers(feature)
+        {
+            return Err(feature.missing());
+        }
+        self.stage = Stage::OnLink { link, needs };
+        peer.adapt(command);
         Ok(())
     }
-}
 
-/// What all replies have in common.
-pub(super) struct Answer {
-    request: u64,
-    /// The commands that it can answer; empty for any.
-    answers: &'static [&'static str],
-    refusal: Option<Error>,
-}
+    /// Takes a reply that came on `from` with this call's id. An error means that the peer is confused.
+    pub(super) fn answered(&self, from: LinkId, answer: Answer, reply: Command) -> Result<Verdict, Error> {
+        if self.link() != Some(from) {
+            return Ok(Verdict::Ignore);
+        }
+        // The proxy refuses a PARTITIONED_METADATA with a LOOKUP_RESPONSE, so any kind of reply may refuse a lookup.
+        let refuses_lookup = answer.refusal.is_some() && self.lookup.is_some();
+        if !refuses_lookup && !answer.answers.is_empty() && !answer.answers.contains(&self.name) {
+            return Err(Error::protocol(format_args!("{} came as the answer to {}", reply.name(), self.name)));
+        }
+        Ok(match (answer.refusal, reply) {
+            (Some(refusal), _) if refuses_lookup => Verdict::Lookup(Err(quirks::restore_refusal(refusal))),
+            (Some(refusal), _) => Verdict::End(Err(self.explain(refusal))),
+            (None, reply) if self.lookup.is_some() => Verdict::Lookup(Ok(Box::new(reply))),
+            (None, Command::ProducerSuccess(reply)) if !reply.producer_ready() => Verdict::Queued,
+            (None, reply) => Verdict::End(Ok(Box::new(reply))),
+        })
+    }
 
-impl Answer {
-    pub(super) fn of(command: &Command) -> Option<Self> {
-        use Command::*;
-        let (request, answers, code, text): (u64, &'static [&'static str], _, _) = match command {
-            Error(r) => (r.request_id, &[], Some(r.error), r.message.as_str()),
-            Success(r) => (r.request_id, PLAIN_SUCCESS, None, ""),
-            ProducerSuccess(r) => (r.request_id, &["PRODUCER"], None, ""),
-            PartitionedMetadataResponse(r) => {
-                let code = r.error.or((r.response != Some(0)).then_some(0));
-                (r.request_id, &["PARTITIONED_METADATA"], code, r.message())
-            }
-            LookupResponse(r) => {
-                let code = (!matches!(r.response, Some(0 | 1))).then(|| r.error.unwrap_or(0));
-                (r.request_id, &["LOOKUP"], code, r.message())
-            }
-            AckResponse(r) => (r.request_id.unwrap_or(u64::MAX), &["ACK"], r.error, r.message()),
-            ConsumerStatsResponse(r) => (r.request_id, &["CONSUMER_STATS"], r.error_code, r.error_message()),
-            GetLastMessageIdResponse(r) => (r.request_id, &["GET_LAST_MESSAGE_ID"], None, ""),
-            GetTopicsOfNamespaceResponse(r) => (r.request_id, &["GET_TOPICS_OF_NAMESPACE"], None, ""),
-            WatchTopicListSuccess(r) => (r.request_id, &["WATCH_TOPIC_LIST"], None, ""),
-            GetSchemaResponse(r) => (r.request_id, &["GET_SCHEMA"], r.error_code, r.error_message()),
-            GetOrCreateSchemaResponse(r) => (r.request_id, &["GET_OR_CREATE_SCHEMA"], r.error_code, r.error_message()),
-            TcClientConnectResponse(r) => (r.request_id, &["TC_CLIENT_CONNECT_REQUEST"], r.error, r.message()),
-            NewTxnResponse(r) => (r.request_id, &["NEW_TXN"], r.error, r.message()),
-            AddPartitionToTxnResponse(r) => (r.request_id, &["ADD_PARTITION_TO_TXN"], r.error, r.message()),
-            AddSubscriptionToTxnResponse(r) => (r.request_id, &["ADD_SUBSCRIPTION_TO_TXN"], r.error, r.message()),
-            EndTxnResponse(r) => (r.request_id, &["END_TXN"], r.error, r.message()),
-            _ => return None,
-        };
-        Some(Self { request, answers, refusal: code.map(|code| crate::Error::refused(code, text)) })
+    /// No handshake announces forced unsubscribes, so a broker that lacks them shows it only in how it refuses one.
+    fn explain(&self, refusal: Error) -> Error {
+        let was_forced = matches!(self.stage, Stage::OnLink { needs: Some(Feature::ForcedUnsubscribe), .. });
+        if was_forced && quirks::subscription_has_other_consumers(&refusal) {
+            return Feature::ForcedUnsubscribe.missing().because(refusal);
+        }
+        refusal
     }
 }
 
-const PLAIN_SUCCESS: &[&str] =
-    &["SUBSCRIBE", "UNSUBSCRIBE", "SEEK", "CLOSE_PRODUCER", "CLOSE_CONSUMER", "WATCH_TOPIC_LIST_CLOSE"];
+/// What a reply means for its call.
+pub(super) enum Verdict {
+    /// It came on a link that the call is not on.
+    Ignore,
+    /// It is for the call's [`LookupAttempt`] to read.
+    Lookup(Result<Box<Command>, Error>),
+    /// The producer waits for exclusive access, for however long that takes, and the call is answered again then.
+    Queued,
+    End(Result<Box<Command>, Error>),
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_proto::ErrorCode;
+    use geminga_proto::internal::pb;
+
+    use super::*;
+
+    const LINK: LinkId = LinkId(1);
+
+    fn call(name: &'static str) -> Call {
+        let mut call = Call::new(Target::Nobody);
+        assert_eq!(call.move_to(LINK, name), None);
+        call
+    }
+
+    fn answer(call: &Call, from: LinkId, reply: impl Into<Command>) -> Result<Verdict, Error> {
+        let reply = reply.into();
+        call.answered(from, Answer::of(&reply).unwrap(), reply)
+    }
+
+    #[test]
+    fn only_the_right_reply_on_the_right_link_ends_a_call() {
+        let success = pb::CommandSuccess::default;
+        assert!(matches!(answer(&call("SEEK"), LINK, success()), Ok(Verdict::End(Ok(_)))));
+        assert!(matches!(answer(&call("SEEK"), LinkId(2), success()), Ok(Verdict::Ignore)));
+        assert!(answer(&call("PRODUCER"), LINK, success()).is_err());
+    }
+
+    #[test]
+    fn a_producer_that_is_not_ready_keeps_its_call() {
+        let reply = pb::CommandProducerSuccess { producer_ready: Some(false), ..Default::default() };
+        assert!(matches!(answer(&call("PRODUCER"), LINK, reply), Ok(Verdict::Queued)));
+    }
+
+    #[test]
+    fn a_held_command_is_given_back_once_and_is_not_sent_to_a_peer_that_lacks_it() {
+        let mut call = call("GET_LAST_MESSAGE_ID");
+        call.hold(LINK, pb::CommandGetLastMessageId::default().into());
+        let mut command = call.take_held().unwrap();
+        assert!(call.take_held().is_none());
+        let error = call.fit(LINK, Peer::default(), &mut command).unwrap_err();
+        assert_eq!(error.code(), Some(ErrorCode::UnsupportedVersionError));
+    }
+
+    #[test]
+    fn a_links_calls_come_in_the_order_in_which_they_were_made() {
+        let mut calls = Calls::default();
+        for id in [70, 3, 19] {
+            calls.insert(CallId(id), call("SEEK"));
+        }
+        calls.insert(CallId(4), Call::for_request(Target::Nobody, "a job"));
+        assert_eq!(calls.on(LINK), [CallId(3), CallId(19), CallId(70)]);
+    }
+}

@@ -1,29 +1,35 @@
-//! Which host of which service URL takes the next question.
+//! Which host of which service URL takes the next lookup.
+
+use std::time::Duration;
 
 use geminga_proto::ServiceUrl;
 
-use super::redial::Setback;
-use super::{Lane, Route};
-use crate::context::Cx;
-use crate::options::require;
+use crate::error::Error;
+use crate::ids::LinkId;
+use crate::options::{ClientOptions, require};
 use crate::random::Random;
-use crate::signal::{Signal, Target};
+use crate::route::Route;
 use crate::time::Time;
-use crate::timers::{Alarm, Timer};
-use crate::{ClientOptions, Error, ErrorKind, LinkId};
 
+/// The service URL, and the failover URL if there is one. A host of the URL that is in use is called an entrance.
 pub(super) struct Cluster {
     primary: ServiceUrl,
     secondary: Option<ServiceUrl>,
-    on_secondary: bool,
+    in_use: InUse,
     /// Counts up through the hosts of whichever URL is asked.
     turn: usize,
-    /// The host that got the last question.
+    /// The host that got the last lookup.
     asked: Option<Route>,
+    /// Since when no entrance has completed a handshake, though one was dialled.
     unreachable_since: Option<Time>,
-    /// The link that watches the primary while the secondary is in use.
-    probe: Option<LinkId>,
-    timer: Timer,
+}
+
+enum InUse {
+    Primary,
+    /// `probe` is the link that watches the primary, so that the client can go back to it.
+    Secondary {
+        probe: Option<LinkId>,
+    },
 }
 
 impl Cluster {
@@ -37,130 +43,135 @@ impl Cluster {
             require(cfg!(feature = "http-lookup"), "an HTTP service URL needs the cargo feature `http-lookup`")?;
             require(options.lookup_properties.is_empty(), "lookup properties cannot be sent over HTTP")?;
         }
+        // Clients that start together must not all ask the first host.
         let turn = random.below(primary.addresses().len() as u32) as usize;
-        let timer = Timer::default();
-        Ok(Self {
-            primary,
-            secondary,
-            on_secondary: false,
-            turn,
-            asked: None,
-            unreachable_since: None,
-            probe: None,
-            timer,
-        })
+        Ok(Self { primary, secondary, in_use: InUse::Primary, turn, asked: None, unreachable_since: None })
     }
 
-    pub(super) fn entrance(&mut self, other: Option<&ServiceUrl>) -> Route {
-        self.asked.insert(host(other.unwrap_or(self.active()), self.turn)).clone()
+    /// The URL that is in use.
+    pub(super) fn url(&self) -> &ServiceUrl {
+        match (&self.in_use, &self.secondary) {
+            (InUse::Secondary { .. }, Some(secondary)) => secondary,
+            _ => &self.primary,
+        }
     }
 
-    fn active(&self) -> &ServiceUrl {
-        self.secondary.as_ref().filter(|_| self.on_secondary).unwrap_or(&self.primary)
+    /// The host for the next lookup. `other` stands in for the client's own URL, for a topic that has migrated.
+    pub(super) fn next_entrance(&mut self, other: Option<&ServiceUrl>) -> Route {
+        let route = Route::of_host(other.unwrap_or(self.url()), self.turn);
+        self.asked = Some(route.clone());
+        route
     }
 
-    fn is_entrance(&self, route: &Route) -> bool {
-        route.behind.is_none() && self.active().addresses().contains(&route.dial)
+    pub(super) fn is_entrance(&self, route: &Route) -> bool {
+        route.ends_at_host_of(self.url())
     }
 
-    fn pass_over(&mut self, route: &Route) {
-        if self.asked.take_if(|asked| asked == route).is_some() {
+    /// Moves on to the next host, if `route` got the last lookup. Many lookups can fail together on one host, and must
+    /// not skip as many hosts.
+    pub(super) fn pass_over(&mut self, route: &Route) {
+        if self.asked.as_ref() == Some(route) {
+            self.asked = None;
             self.turn = self.turn.wrapping_add(1);
         }
     }
-}
 
-impl Cx<'_> {
-    /// A question on this link has no answer. The next goes to another host, and perhaps over a new connection.
-    pub(super) fn ask_elsewhere(&mut self, id: LinkId, setback: Setback) {
-        let now = self.io.now();
-        let net = &mut self.net;
-        let Some(link) = net.links.get(&id) else { return };
-        net.cluster.pass_over(&link.route);
-        // A link that is still connecting has a deadline of its own, and a redirect names one broker, not several.
-        let can_redial = link.phase == super::link::Phase::Ready
-            && link.lane != Lane::Retired
-            && !link.route.http
-            && net.cluster.is_entrance(&link.route);
-        if can_redial && net.redial.failed(now, setback) && !matches!(link.lane, Lane::Traffic(_)) {
-            self.retire(id);
+    /// A link on this route has become ready.
+    pub(super) fn reached(&mut self, route: &Route) {
+        if self.is_entrance(route) {
+            self.unreachable_since = None;
         }
     }
 
-    pub(super) fn service_reached(&mut self, route: &Route) {
-        if self.net.cluster.is_entrance(route) {
-            self.net.cluster.unreachable_since = None;
+    /// An entrance could not be reached, and none is connected. Gives for how long that has been so.
+    pub(super) fn unreachable(&mut self, now: Time) -> Duration {
+        now.since(*self.unreachable_since.get_or_insert(now))
+    }
+
+    /// Changes to the other URL.
+    pub(super) fn switch(&mut self) {
+        debug_assert!(self.secondary.is_some(), "there is no other URL");
+        debug_assert!(self.probe().is_none(), "the probe's link would be held for ever");
+        self.unreachable_since = None;
+        self.in_use = match self.in_use {
+            InUse::Primary => InUse::Secondary { probe: None },
+            InUse::Secondary { .. } => InUse::Primary,
+        };
+    }
+
+    /// The route to a host of the primary, while the secondary is in use.
+    pub(super) fn route_to_probe(&self, random: &mut Random) -> Option<Route> {
+        match self.in_use {
+            InUse::Primary => None,
+            InUse::Secondary { .. } => Some(Route::of_host(&self.primary, random.next() as usize)),
         }
     }
 
-    pub(super) fn service_failed(&mut self, route: &Route, was_ready: bool) {
-        let now = self.io.now();
-        let Cx { net, options, .. } = self;
-        net.cluster.pass_over(route);
-        let Some(failover) = &options.failover else { return };
-        if was_ready || !net.cluster.is_entrance(route) {
-            return;
-        }
-        if net
-            .links
-            .values()
-            .any(|link| link.phase == super::link::Phase::Ready && net.cluster.is_entrance(&link.route))
-        {
-            return;
-        }
-        if now.since(*net.cluster.unreachable_since.get_or_insert(now)) >= failover.after {
-            self.switch_cluster();
+    pub(super) fn probe(&self) -> Option<LinkId> {
+        match self.in_use {
+            InUse::Primary => None,
+            InUse::Secondary { probe } => probe,
         }
     }
 
-    pub(crate) fn cluster_alarm(&mut self, alarm: Alarm) {
-        if !self.net.cluster.timer.rang(alarm) {
-            return;
-        }
-        match self.net.cluster.probe.and_then(|probe| self.peer(probe)) {
-            Some(_) => self.switch_cluster(),
-            None => self.probe_primary(),
-        }
+    pub(super) fn start_probe(&mut self, link: LinkId) {
+        debug_assert!(matches!(self.in_use, InUse::Secondary { probe: None }));
+        self.in_use = InUse::Secondary { probe: Some(link) };
     }
 
-    pub(crate) fn stop_probing(&mut self) {
-        let (net, timers) = (&mut *self.net, self.io.timers());
-        timers.cancel(&mut net.cluster.timer);
-        net.cluster.probe.take().inspect(|&probe| self.release(probe));
-    }
-
-    fn switch_cluster(&mut self) {
-        self.stop_probing();
-        let cluster = &mut self.net.cluster;
-        (cluster.on_secondary, cluster.unreachable_since) = (!cluster.on_secondary, None);
-        let error = Error::new(ErrorKind::Connection, format_args!("switching to the cluster at {}", cluster.active()));
-        let logged = error.clone();
-        self.io.log(move || tracing::warn!("{logged}"));
-        self.remove_all_links(&error);
-        self.io.signal(Target::Cluster, Signal::ClusterChanged);
-        if self.net.cluster.on_secondary {
-            self.probe_primary();
+    /// Gives the link that was watching the primary, if one was.
+    pub(super) fn end_probe(&mut self) -> Option<LinkId> {
+        match &mut self.in_use {
+            InUse::Primary => None,
+            InUse::Secondary { probe } => probe.take(),
         }
-    }
-
-    /// The client goes back once one link to the primary has lasted a whole period.
-    fn probe_primary(&mut self) {
-        let Some(period) = self.options.failover.as_ref().and_then(|failover| failover.back_after) else { return };
-        self.stop_probing();
-        let (turn, at) = (self.io.random().next() as usize, self.io.now() + period);
-        let probe = self.pooled(host(&self.net.cluster.primary, turn), Lane::Traffic(0));
-        self.acquire(probe);
-        let (net, timers) = (&mut *self.net, self.io.timers());
-        net.cluster.probe = Some(probe);
-        timers.set(&mut net.cluster.timer, at, Target::Cluster);
     }
 }
 
-fn host(url: &ServiceUrl, turn: usize) -> Route {
-    Route {
-        dial: url.addresses()[turn % url.addresses().len()].clone(),
-        behind: None,
-        tls: url.is_tls(),
-        http: url.is_http(),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cluster() -> Cluster {
+        let mut cluster = Cluster::new(&ClientOptions::new("pulsar://a:1,b:1,c:1"), &mut Random::new(1)).unwrap();
+        cluster.secondary = Some(ServiceUrl::parse("pulsar://z:1").unwrap());
+        cluster
+    }
+
+    #[test]
+    fn many_failures_of_one_host_skip_only_that_host() {
+        let mut cluster = cluster();
+        let first = cluster.next_entrance(None);
+        assert_eq!(cluster.next_entrance(None), first);
+        for _ in 0..3 {
+            cluster.pass_over(&first);
+        }
+        assert_ne!(cluster.next_entrance(None), first);
+    }
+
+    #[test]
+    fn only_an_entrance_ends_an_outage() {
+        let mut cluster = cluster();
+        let later = Time::default() + Duration::from_secs(5);
+        assert_eq!(cluster.unreachable(Time::default()), Duration::ZERO);
+        cluster.reached(&Route::parse("pulsar://z:1"));
+        assert_eq!(cluster.unreachable(later), Duration::from_secs(5));
+        cluster.reached(&Route::parse("pulsar://b:1"));
+        assert_eq!(cluster.unreachable(later), Duration::ZERO);
+    }
+
+    #[test]
+    fn the_primary_is_probed_only_from_the_secondary() {
+        let mut cluster = cluster();
+        let mut random = Random::new(1);
+        assert_eq!(cluster.route_to_probe(&mut random), None);
+        cluster.switch();
+        assert_eq!(cluster.next_entrance(None), Route::parse("pulsar://z:1"));
+        let probed = cluster.route_to_probe(&mut random).unwrap();
+        assert!(!cluster.is_entrance(&probed));
+        cluster.start_probe(LinkId(7));
+        assert_eq!(cluster.end_probe(), Some(LinkId(7)));
+        cluster.switch();
+        assert!(cluster.is_entrance(&probed));
     }
 }

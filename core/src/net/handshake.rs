@@ -1,159 +1,198 @@
-//! The greeting, and the broker's challenges during and after it.
+//! A link's phase: the greeting, and the broker's challenges during and after it.
 
+use bytes::Bytes;
 use geminga_proto::internal::command::Command;
-use geminga_proto::internal::entry::DEFAULT_MAX_MESSAGE_SIZE;
 use geminga_proto::internal::pb;
 
-use super::link::Phase;
 use super::peer::Peer;
-use crate::context::Cx;
-use crate::options::CredentialSource;
-use crate::signal::Target;
-use crate::{AuthStep, Credentials, CredentialsRequest, Error, LinkId, Request};
+use crate::credentials::Credentials;
+use crate::error::Error;
+use crate::request::AuthStep;
+use crate::route::Route;
 
+/// How far a link has come, and its exchange of credentials, which a broker can take up again at any time.
 #[derive(Default)]
 pub(super) struct Handshake {
-    /// The request for credentials that is out.
-    asked: Option<(u64, AuthStep)>,
-    /// Challenges since the link was dialled or last refreshed.
+    phase: Phase,
+    /// The request for credentials that the event loop has not answered yet.
+    asked: Option<Asked>,
+    /// Challenges and failed refreshes since the link was dialled or last asked to refresh.
     rounds: u8,
 }
 
+#[derive(Clone, Copy, Default)]
+pub(super) enum Phase {
+    #[default]
+    Dialing,
+    /// Connected, and waiting for the credentials to greet with.
+    Connected,
+    /// The greeting is queued or sent.
+    Greeting,
+    Ready(Peer),
+}
+
+struct Asked {
+    serial: u64,
+    step: AuthStep,
+}
+
 impl Handshake {
+    pub(super) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Ready(_))
+    }
+
+    pub(super) fn peer(&self) -> Option<Peer> {
+        match self.phase {
+            Phase::Ready(peer) => Some(peer),
+            _ => None,
+        }
+    }
+
     pub(super) fn awaits_credentials(&self) -> bool {
         self.asked.is_some()
     }
-}
 
-impl Cx<'_> {
-    pub(crate) fn connected(&mut self, id: LinkId) {
-        let Some(link) = self.net.links.get_mut(&id).filter(|link| link.phase == Phase::Dialing) else { return };
-        link.phase = Phase::Connected;
-        #[cfg(feature = "http-lookup")]
-        if link.route.http {
-            return self.http_connected(id);
+    /// The socket is connected. Gives `false` if the event loop has said so before.
+    pub(super) fn connected(&mut self) -> bool {
+        let was_dialing = matches!(self.phase, Phase::Dialing);
+        if was_dialing {
+            self.phase = Phase::Connected;
         }
-        self.need_credentials(id, AuthStep::Connect);
+        was_dialing
     }
 
-    pub(super) fn challenged(&mut self, id: LinkId, challenge: pb::CommandAuthChallenge) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        let data = challenge.challenge.and_then(|challenge| challenge.auth_data).unwrap_or_default();
-        let refresh = data == REFRESH;
-        link.handshake.rounds = if refresh && link.phase == Phase::Ready { 0 } else { link.handshake.rounds + 1 };
-        // Answers pile up if the peer challenges without reading.
-        if link.handshake.rounds > MAX_ROUNDS || link.urgent.len() > MAX_UNREAD {
-            return self.fail_link(id, Error::protocol("the broker's authentication challenges do not end"));
-        }
-        if !(refresh && link.handshake.awaits_credentials()) {
-            self.need_credentials(id, if refresh { AuthStep::Refresh } else { AuthStep::Challenge(data) });
+    /// Something has been queued that the peer must answer. The first such thing is the greeting.
+    pub(super) fn greeted(&mut self) {
+        if matches!(self.phase, Phase::Connected) {
+            self.phase = Phase::Greeting;
         }
     }
 
-    pub(super) fn accepted(&mut self, id: LinkId, reply: &pb::CommandConnected) {
-        let now = self.io.now();
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        link.peer = Peer::announced_in(reply);
-        link.keep_alive.frame_came();
-        link.phase = Phase::Ready;
-        self.io.timers().set(&mut link.timer, now + self.options.keep_alive, Target::Link(id));
-        let route = link.route.clone();
-        let address = route.dial.clone();
-        self.io.log(move || tracing::debug!(link = id.0, %address, "connected"));
-        self.request_write(id);
-        self.send_held_calls(id);
-        self.service_reached(&route);
+    pub(super) fn accepted(&mut self, peer: Peer) {
+        debug_assert!(matches!(self.phase, Phase::Greeting), "a peer only answers a greeting");
+        self.phase = Phase::Ready(peer);
     }
 
-    pub(crate) fn credentials_came(&mut self, request: &CredentialsRequest, credentials: Result<Credentials, Error>) {
-        let id = request.link;
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        let Some((_, step)) = link.handshake.asked.take_if(|(serial, _)| *serial == request.serial) else { return };
-        match credentials {
-            Ok(credentials) => self.authenticate(id, &credentials),
-            Err(error) if link.route.http => self.fail_link(id, error),
-            // The broker serves the link until its next check, so an outage that ends before then costs nothing.
-            Err(error) if link.phase == Phase::Ready && step == AuthStep::Refresh && error.is_retryable() => {
-                self.io.log(move || tracing::warn!(%error, "could not refresh the credentials"));
-                self.refresh_later(id);
-            }
-            Err(error) => self.fail_link(id, error),
+    /// Takes the data of an AUTH_CHALLENGE. Gives the credentials to fetch for it, unless they are on their way.
+    pub(super) fn challenged(&mut self, data: Bytes) -> Result<Option<AuthStep>, Error> {
+        let is_refresh = data == REFRESH;
+        self.rounds = if is_refresh && self.is_over() { 0 } else { self.rounds + 1 };
+        if self.rounds > MAX_ROUNDS {
+            return Err(endless_challenges());
         }
-    }
-
-    fn refresh_later(&mut self, id: LinkId) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        link.handshake.rounds = link.handshake.rounds.saturating_add(1).min(MAX_ROUNDS);
-        let failures = u32::from(link.handshake.rounds - 1);
-        let at = self.io.now() + self.options.backoff.delay(failures);
-        self.pause(Target::Link(id), id, at);
-    }
-
-    /// The pause after a failed refresh is over.
-    pub(crate) fn refresh_again(&mut self, id: LinkId) {
-        if self.net.links.get(&id).is_some_and(|link| !link.handshake.awaits_credentials()) {
-            self.need_credentials(id, AuthStep::Refresh);
+        if !is_refresh {
+            return Ok(Some(AuthStep::Challenge(data)));
         }
+        Ok(if self.awaits_credentials() { None } else { Some(AuthStep::Refresh) })
     }
 
-    pub(super) fn need_credentials(&mut self, id: LinkId, step: AuthStep) {
-        match self.options.credentials.clone() {
-            CredentialSource::Fixed(credentials) => self.authenticate(id, &credentials),
-            CredentialSource::Requested => {
-                let serial = self.io.serial();
-                let Some(link) = self.net.links.get_mut(&id) else { return };
-                link.handshake.asked = Some((serial, step.clone()));
-                let request = CredentialsRequest { link: id, address: link.route.dial.clone(), serial, step };
-                self.io.request(Request::Credentials(request));
-            }
-        }
+    /// The event loop is asked for credentials. An answer to any earlier request no longer counts.
+    pub(super) fn credentials_asked(&mut self, serial: u64, step: AuthStep) {
+        self.asked = Some(Asked { serial, step });
     }
 
-    fn authenticate(&mut self, id: LinkId, credentials: &Credentials) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        #[cfg(feature = "http-lookup")]
-        if link.route.http {
-            return self.http_authenticate(id, Some(credentials));
-        }
-        let client_version = match &self.options.description {
+    /// The event loop has answered. Gives what was asked for, or `None` if that answer is not awaited.
+    pub(super) fn credentials_came(&mut self, serial: u64) -> Option<AuthStep> {
+        self.asked.take_if(|asked| asked.serial == serial).map(|asked| asked.step)
+    }
+
+    /// Counts a refresh that got no credentials, and gives the number of failures before it, for the back-off.
+    pub(super) fn refresh_failed(&mut self) -> u32 {
+        self.rounds = self.rounds.saturating_add(1).min(MAX_ROUNDS);
+        u32::from(self.rounds - 1)
+    }
+
+    /// The command that shows the credentials to a broker: CONNECT the first time, and AUTH_RESPONSE after that.
+    pub(super) fn present(&mut self, credentials: &Credentials, route: &Route, description: Option<&str>) -> Command {
+        let client_version = match description {
             Some(description) => format!("{CLIENT_VERSION}-{description}"),
             None => CLIENT_VERSION.to_owned(),
         };
-        let (auth_method_name, auth_data) = (Some(credentials.method().to_owned()), Some(credentials.data()));
-        let command = if link.phase == Phase::Connected {
-            link.phase = Phase::Greeting;
-            Command::from(pb::CommandConnect {
-                client_version,
-                auth_method_name,
-                auth_data,
-                protocol_version: Some(PROTOCOL_VERSION),
-                proxy_to_broker_url: link.route.behind.as_ref().map(|backend| backend.address.to_string()),
-                feature_flags: Some(pb::FeatureFlags {
-                    supports_auth_refresh: Some(true),
-                    supports_broker_entry_metadata: Some(true),
-                    supports_get_partitioned_metadata_without_auto_creation: Some(true),
-                    ..Default::default()
-                }),
-                ..Default::default()
-            })
-        } else {
-            Command::from(pb::CommandAuthResponse {
+        let auth_method_name = Some(credentials.method().to_owned());
+        let auth_data = Some(credentials.data());
+        if !matches!(self.phase, Phase::Connected) {
+            return Command::from(pb::CommandAuthResponse {
                 client_version: Some(client_version),
                 response: Some(pb::AuthData { auth_method_name, auth_data }),
                 protocol_version: Some(PROTOCOL_VERSION),
-            })
-        };
-        command.write_frame(&mut link.urgent);
-        self.request_write(id);
+            });
+        }
+        self.greeted();
+        Command::from(pb::CommandConnect {
+            client_version,
+            auth_method_name,
+            auth_data,
+            protocol_version: Some(PROTOCOL_VERSION),
+            proxy_to_broker_url: route.behind_proxy().map(ToString::to_string),
+            feature_flags: Some(pb::FeatureFlags {
+                supports_auth_refresh: Some(true),
+                supports_broker_entry_metadata: Some(true),
+                supports_get_partitioned_metadata_without_auto_creation: Some(true),
+                ..Default::default()
+            }),
+            ..Default::default()
+        })
     }
 }
 
-pub(super) fn max_message_size(reply: &pb::CommandConnected) -> usize {
-    reply.max_message_size.filter(|&size| size > 0).map_or(DEFAULT_MAX_MESSAGE_SIZE, |size| size as usize)
+pub(super) fn endless_challenges() -> Error {
+    Error::protocol("the broker's authentication challenges do not end")
 }
 
 const CLIENT_VERSION: &str = concat!("Geminga-", env!("CARGO_PKG_VERSION"));
 const PROTOCOL_VERSION: i32 = 21;
+/// The data of the challenge by which a broker says that the credentials have expired.
 const REFRESH: &[u8] = b"PulsarAuthRefresh";
 const MAX_ROUNDS: u8 = 16;
-const MAX_UNREAD: usize = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ready() -> Handshake {
+        let mut handshake = Handshake::default();
+        assert!(handshake.connected());
+        handshake.greeted();
+        handshake.accepted(Peer::default());
+        handshake
+    }
+
+    #[test]
+    fn only_the_first_credentials_go_in_a_connect() {
+        let mut handshake = Handshake::default();
+        let route = Route::parse("pulsar://a:1");
+        let credentials = Credentials::token("t");
+        assert!(handshake.connected());
+        assert!(matches!(handshake.present(&credentials, &route, None), Command::Connect(_)));
+        assert!(!handshake.connected());
+        assert!(matches!(handshake.present(&credentials, &route, None), Command::AuthResponse(_)));
+    }
+
+    #[test]
+    fn refreshes_may_come_for_ever_but_challenges_may_not() {
+        let mut handshake = ready();
+        for _ in 0..300 {
+            assert_eq!(handshake.challenged(Bytes::from_static(REFRESH)).unwrap(), Some(AuthStep::Refresh));
+        }
+        for _ in 0..MAX_ROUNDS {
+            assert!(handshake.challenged(Bytes::new()).is_ok());
+        }
+        assert!(handshake.challenged(Bytes::new()).is_err());
+    }
+
+    #[test]
+    fn only_the_latest_request_for_credentials_counts() {
+        let mut handshake = ready();
+        handshake.credentials_asked(1, AuthStep::Connect);
+        handshake.credentials_asked(2, AuthStep::Refresh);
+        assert_eq!(handshake.challenged(Bytes::from_static(REFRESH)).unwrap(), None);
+        assert_eq!(handshake.credentials_came(1), None);
+        assert_eq!(handshake.credentials_came(2), Some(AuthStep::Refresh));
+        assert_eq!(handshake.credentials_came(2), None);
+    }
+}

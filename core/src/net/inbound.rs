@@ -7,9 +7,11 @@ use geminga_proto::internal::direct::{Hot, ReceiptHead};
 use geminga_proto::internal::entry::{DEFAULT_MAX_MESSAGE_SIZE, FRAME_PADDING};
 use geminga_proto::{Frame, FrameParser};
 
-use super::handshake::max_message_size;
+use super::peer::Peer;
 use crate::entry::Arrival;
-use crate::{Dial, Error, LinkId};
+use crate::error::Error;
+use crate::ids::LinkId;
+use crate::request::Dial;
 
 /// One link's read buffer.
 ///
@@ -20,6 +22,7 @@ pub struct Inbound {
     parser: FrameParser,
     for_listings: bool,
     parsed: Vec<Incoming>,
+    /// Whether something malformed has come. Nothing after it is parsed.
     broken: bool,
     #[cfg(feature = "http-lookup")]
     http: Option<Box<super::http::Responses>>,
@@ -53,8 +56,8 @@ impl Inbound {
     pub fn filled(&mut self, count: usize) -> Input<'_> {
         #[cfg(feature = "http-lookup")]
         if let Some(http) = &mut self.http {
-            http.filled(count, &mut self.parsed);
-            return Input { link: self.link, frames: &mut self.parsed };
+            http.filled(count);
+            return self.parse_http();
         }
         self.parser.filled(count);
         self.parse(count)
@@ -64,11 +67,22 @@ impl Inbound {
     pub fn extend(&mut self, bytes: &[u8]) -> Input<'_> {
         #[cfg(feature = "http-lookup")]
         if let Some(http) = &mut self.http {
-            http.extend(bytes, &mut self.parsed);
-            return Input { link: self.link, frames: &mut self.parsed };
+            http.extend(bytes);
+            return self.parse_http();
         }
         self.parser.extend(bytes);
         self.parse(bytes.len())
+    }
+
+    #[cfg(feature = "http-lookup")]
+    fn parse_http(&mut self) -> Input<'_> {
+        while let Some(response) = self.http.as_mut().and_then(|http| http.next_response()) {
+            self.parsed.push(match response {
+                Ok(response) => Incoming::Http(Box::new(response)),
+                Err(error) => Incoming::Broken(error),
+            });
+        }
+        Input { link: self.link, frames: &mut self.parsed }
     }
 
     fn parse(&mut self, count: usize) -> Input<'_> {
@@ -105,7 +119,8 @@ impl Inbound {
             // Entries that were stored under an earlier, higher limit must still get through.
             Command::Connected(reply) => {
                 let floor = if self.for_listings { LISTING_FRAME } else { DEFAULT_MAX_MESSAGE_SIZE };
-                self.parser.set_max_frame(max_message_size(reply).max(floor) + 2 * FRAME_PADDING);
+                let limit = Peer::announced_in(reply).max_message_size.max(floor);
+                self.parser.set_max_frame(limit + 2 * FRAME_PADDING);
             }
             // Keep-alive is the only sign of passing time here, and rare enough to let go of a burst's buffers.
             Command::Pong => self.parser.shrink(),
@@ -134,6 +149,7 @@ impl fmt::Debug for Input<'_> {
     }
 }
 
+/// One parsed piece of input.
 pub(crate) enum Incoming {
     Receipt(ReceiptHead),
     Message(Arrival),
@@ -145,6 +161,9 @@ pub(crate) enum Incoming {
     Broken(Error),
 }
 
+/// The largest frame before the peer has announced its limit.
 const HANDSHAKE_FRAME: usize = 1 << 20;
+/// The largest frame on a link for listings, as a namespace's topics come in one.
 const LISTING_FRAME: usize = 256 << 20;
+/// Part of a ping must not count as progress, as a whole ping counts for less than other frames do.
 const LONGER_THAN_A_PING: usize = 64;

@@ -1,296 +1,366 @@
-//! One link's life: dialling, output, keep-alive and loss.
+//! One connection: its output, its users, and whether it is still alive and wanted.
 
 use std::collections::VecDeque;
 use std::mem;
+use std::time::Duration;
 
-use geminga_proto::Address;
+use bytes::Bytes;
 
-use super::handshake::Handshake;
-use super::keep_alive::{KeepAlive, PingNumber};
-use super::peer::Peer;
-use super::{Lane, Route, Transmit};
-use crate::context::Cx;
-use crate::ids::WireId;
-use crate::signal::{Signal, Target};
+use super::handshake::{Handshake, Phase, endless_challenges};
+#[cfg(feature = "http-lookup")]
+use super::http::HttpQueue;
+use super::keep_alive::KeepAlive;
+use super::transmit::Transmit;
+use crate::credentials::Credentials;
+use crate::error::Error;
+#[cfg(feature = "http-lookup")]
+use crate::ids::CallId;
+use crate::request::AuthStep;
+use crate::route::Route;
+use crate::signal::Target;
 use crate::time::Time;
-use crate::timers::{Alarm, Timer};
-use crate::{Dial, Error, ErrorKind, LinkId, Request};
+use crate::timers::Timer;
 
+/// One connection, from the request to dial it until it is forgotten.
+///
+/// Its output is pulled, in this order: its own frames, all other commands, and then sends, which stay with their
+/// partitions until then. So a pong or an ack overtakes any amount of queued messages.
 pub(super) struct Link {
-    pub(super) route: Route,
-    pub(super) lane: Lane,
-    pub(super) phase: Phase,
-    pub(super) handshake: Handshake,
+    route: Route,
+    /// Its place in the pool. `None` once it is retired.
+    lane: Option<Lane>,
+    handshake: Handshake,
+    keep_alive: KeepAlive,
     #[cfg(feature = "http-lookup")]
-    pub(super) exchanges: super::http::Exchanges,
-    pub(super) peer: Peer,
-    /// Frames of the link's own: they go first, and before the handshake is over nothing else does.
-    pub(super) urgent: Vec<u8>,
-    pub(super) keep_alive: KeepAlive,
-    /// Every other command, in order. They overtake sends.
-    control: Vec<u8>,
+    http: HttpQueue,
+    /// Frames of the link's own. Before the handshake is over, nothing else goes out.
+    urgent: Vec<u8>,
+    /// Every other command, in order.
+    commands: Vec<u8>,
     /// Partitions with something to send, served in turn.
     senders: VecDeque<Target>,
+    /// Whether the event loop knows that there is output, and so will pull until there is none.
     write_requested: bool,
     /// Whether output was handed out and has not been reported as written.
     unwritten: bool,
     await_written: Vec<Target>,
-    /// The connect deadline, then the keep-alive tick.
-    pub(super) timer: Timer,
+    /// The deadline for the handshake, and after that the keep-alive tick.
+    timer: Timer,
     /// Bound ids and open calls.
-    pub(super) users: usize,
-    pub(super) last_used: Time,
+    users: usize,
+    last_used: Time,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
-    Dialing,
-    /// Connected, and waiting for the credentials to greet with.
-    Connected,
-    Greeting,
-    Ready,
-}
-
-impl Cx<'_> {
-    /// A link on which a producer or consumer can reach that broker. It may still be connecting.
-    pub(crate) fn link_to(&mut self, route: Route) -> LinkId {
-        self.net.next_lane = (self.net.next_lane + 1) % self.options.connections_per_broker;
-        self.pooled(route, Lane::Traffic(self.net.next_lane))
-    }
-
-    pub(super) fn pooled(&mut self, route: Route, lane: Lane) -> LinkId {
-        let key = (route, lane);
-        if let Some(&link) = self.net.pool.get(&key) {
-            return link;
-        }
-        let (id, now, route) = (LinkId(self.io.serial()), self.io.now(), key.0.clone());
-        let dial = Dial {
-            link: id,
-            address: route.dial.clone(),
-            tls: route.tls,
-            for_listings: lane == Lane::Listings,
-            #[cfg(feature = "http-lookup")]
-            http: route.http,
-        };
-        let (mut timer, deadline) = (Timer::default(), now + self.options.connect_timeout);
-        self.io.timers().set(&mut timer, deadline, Target::Link(id));
-        let link = Link {
+impl Link {
+    pub(super) fn new(route: Route, lane: Lane, now: Time) -> Self {
+        Self {
             route,
-            lane,
-            phase: Phase::Dialing,
+            lane: Some(lane),
             handshake: Handshake::default(),
-            #[cfg(feature = "http-lookup")]
-            exchanges: Default::default(),
-            peer: Peer::default(),
-            urgent: Vec::new(),
             keep_alive: KeepAlive::default(),
-            control: Vec::new(),
+            #[cfg(feature = "http-lookup")]
+            http: HttpQueue::default(),
+            urgent: Vec::new(),
+            commands: Vec::new(),
             senders: VecDeque::new(),
             write_requested: false,
             unwritten: false,
             await_written: Vec::new(),
-            timer,
+            timer: Timer::default(),
             users: 0,
             last_used: now,
-        };
-        self.net.links.insert(id, link);
-        self.net.pool.insert(key, id);
-        self.io.request(Request::Dial(dial));
-        id
+        }
     }
 
-    pub(crate) fn link_alarm(&mut self, id: LinkId, alarm: Alarm) {
-        let now = self.io.now();
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        if !link.timer.rang(alarm) {
-            return;
+    pub(super) fn route(&self) -> &Route {
+        &self.route
+    }
+
+    pub(super) fn lane(&self) -> Option<Lane> {
+        self.lane
+    }
+
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        self.handshake.is_over()
+    }
+
+    pub(super) fn handshake(&self) -> &Handshake {
+        &self.handshake
+    }
+
+    pub(super) fn handshake_mut(&mut self) -> &mut Handshake {
+        &mut self.handshake
+    }
+
+    pub(super) fn keep_alive(&self) -> &KeepAlive {
+        &self.keep_alive
+    }
+
+    #[inline]
+    pub(super) fn keep_alive_mut(&mut self) -> &mut KeepAlive {
+        &mut self.keep_alive
+    }
+
+    pub(super) fn timer(&mut self) -> &mut Timer {
+        &mut self.timer
+    }
+
+    // Users and deadlines.
+
+    pub(super) fn users(&self) -> usize {
+        self.users
+    }
+
+    pub(super) fn add_user(&mut self) {
+        self.users += 1;
+    }
+
+    pub(super) fn remove_user(&mut self, now: Time) {
+        self.users -= 1;
+        self.last_used = now;
+    }
+
+    /// Gives the lane that it leaves, unless it was retired already.
+    pub(super) fn retire(&mut self) -> Option<Lane> {
+        self.lane.take()
+    }
+
+    /// Whether it has no user and can get none.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.lane.is_none() && self.users == 0
+    }
+
+    /// Its timer has rung. If the link lives on, it owes the peer a ping.
+    pub(super) fn tick(&mut self, now: Time, period: Duration, idle_timeout: Option<Duration>) -> Tick {
+        if self.is_abandoned() {
+            return Tick::Idle;
         }
-        if link.lane == Lane::Retired && link.users == 0 {
-            return self.remove_link(id, &Error::new(ErrorKind::Connection, "the connection was idle"));
+        match self.handshake.phase() {
+            Phase::Ready(_) => {}
+            Phase::Dialing => return Tick::TimedOut("connecting"),
+            _ if self.handshake.awaits_credentials() => return Tick::TimedOut("waiting for credentials"),
+            _ => return Tick::TimedOut("waiting for the handshake's answer"),
         }
-        let waited_for = match link.phase {
-            Phase::Dialing => "connecting",
-            _ if link.handshake.awaits_credentials() && link.phase != Phase::Ready => "waiting for credentials",
-            Phase::Connected | Phase::Greeting => "waiting for the handshake's answer",
-            #[cfg(feature = "http-lookup")]
-            Phase::Ready if link.route.http => return self.http_tick(id),
-            Phase::Ready => {
-                let Some(next_tick) = link.keep_alive.tick(now, self.options.keep_alive) else {
-                    return self.fail_link(id, Error::timeout("waiting for an answer to a keep-alive ping"));
-                };
-                let idle = self.options.idle_timeout.is_some_and(|limit| now.since(link.last_used) >= limit);
-                if idle && link.users == 0 {
-                    return self.remove_link(id, &Error::new(ErrorKind::Connection, "the connection was idle"));
-                }
-                self.io.timers().set(&mut link.timer, next_tick, Target::Link(id));
-                link.keep_alive.ping();
-                return self.request_write(id);
+        let Some(next) = self.keep_alive.tick(now, period) else {
+            return Tick::TimedOut("waiting for an answer to a keep-alive ping");
+        };
+        if self.users == 0 && idle_timeout.is_some_and(|limit| now.since(self.last_used) >= limit) {
+            return Tick::Idle;
+        }
+        self.keep_alive.ping();
+        Tick::Next(next)
+    }
+
+    /// The error for a call on this link whose deadline has passed. It names what really held the call up. Until the
+    /// handshake is over that is the host that was dialled, which may be a proxy.
+    pub(super) fn call_timed_out(&self, name: &str) -> Error {
+        match self.handshake.phase() {
+            Phase::Ready(_) => Error::timeout(format_args!("waiting for the answer to {name}")),
+            Phase::Dialing => Error::timeout("connecting").at(self.route.dial()),
+            _ if self.handshake.awaits_credentials() => Error::timeout("waiting for credentials"),
+            _ => Error::timeout("waiting for the handshake's answer").at(self.route.dial()),
+        }
+    }
+
+    // Credentials.
+
+    /// As [`Handshake::challenged`]. It also fails if the peer challenges without reading, as the answers would pile
+    /// up.
+    pub(super) fn challenged(&mut self, data: Bytes) -> Result<Option<AuthStep>, Error> {
+        if self.urgent.len() > MAX_UNREAD_ANSWERS {
+            return Err(endless_challenges());
+        }
+        self.handshake.challenged(data)
+    }
+
+    /// Queues the command that shows the credentials to a broker.
+    pub(super) fn authenticate(&mut self, credentials: &Credentials, description: Option<&str>) {
+        self.handshake.present(credentials, &self.route, description).write_frame(&mut self.urgent);
+    }
+
+    /// Whether the link can go on after a request for credentials has failed. A broker that has asked for a refresh
+    /// serves the link until its next check, so an outage that ends before then costs nothing. A web server needs
+    /// credentials with each request.
+    pub(super) fn can_wait_for_credentials(&self, step: &AuthStep, error: &Error) -> bool {
+        !self.route.is_http() && self.is_ready() && *step == AuthStep::Refresh && error.is_retryable()
+    }
+
+    // Output.
+
+    #[inline]
+    pub(super) fn queue_commands(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.commands);
+    }
+
+    #[inline]
+    pub(super) fn queue_sender(&mut self, partition: Target) {
+        self.senders.push_back(partition);
+    }
+
+    /// Notes that there is output. Gives whether the event loop must be told, which is once until it has pulled all.
+    #[inline]
+    pub(super) fn claim_write_request(&mut self) -> bool {
+        !mem::replace(&mut self.write_requested, true)
+    }
+
+    /// Moves all that goes before sends into `transmit`.
+    #[inline]
+    pub(super) fn take_commands(&mut self, transmit: &mut Transmit) {
+        self.keep_alive.write(&mut self.urgent);
+        transmit.take(&mut self.urgent);
+        if self.is_ready() {
+            transmit.take(&mut self.commands);
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_sender(&mut self) -> Option<Target> {
+        self.senders.pop_front()
+    }
+
+    /// The event loop has pulled. If it got nothing it stops pulling, so later output needs another request.
+    #[inline]
+    pub(super) fn pulled(&mut self, transmit: &Transmit) {
+        let got_output = !transmit.is_empty();
+        self.write_requested = got_output;
+        self.unwritten |= got_output;
+    }
+
+    /// Whether all that was handed out is written.
+    pub(super) fn is_written(&self) -> bool {
+        !self.unwritten
+    }
+
+    pub(super) fn await_written(&mut self, target: Target) {
+        self.await_written.push(target);
+    }
+
+    /// All that was handed out is written. Gives those who waited for that.
+    #[inline]
+    pub(super) fn written(&mut self) -> impl Iterator<Item = Target> {
+        self.unwritten = false;
+        self.await_written.drain(..)
+    }
+}
+
+/// A link to a web server has no handshake and no frames. Its first request is its greeting.
+#[cfg(feature = "http-lookup")]
+impl Link {
+    pub(super) fn http(&self) -> &HttpQueue {
+        &self.http
+    }
+
+    pub(super) fn http_mut(&mut self) -> &mut HttpQueue {
+        &mut self.http
+    }
+
+    /// Queues the request whose turn it is. Gives `false` if none was waiting for its credentials.
+    pub(super) fn send_http_request(&mut self, credentials: Option<&Credentials>) -> Result<bool, Error> {
+        let is_sent = self.http.send(credentials, &mut self.urgent)?;
+        if is_sent {
+            self.handshake.greeted();
+        }
+        Ok(is_sent)
+    }
+
+    /// As [`tick`](Self::tick), once the server has answered. A request whose call is open has that call's deadline.
+    pub(super) fn http_tick(&mut self, next: Time, is_open: impl Fn(CallId) -> bool) -> Tick {
+        let heard = self.keep_alive.take_heard();
+        match self.http.current() {
+            Some(request) if !heard && !request.call.is_some_and(is_open) => {
+                Tick::TimedOut("waiting for an HTTP response")
             }
-        };
-        self.fail_link(id, Error::timeout(waited_for));
-    }
-
-    /// Ends a link because something went wrong with it.
-    pub(crate) fn fail_link(&mut self, id: LinkId, error: Error) {
-        let Some(link) = self.net.links.get(&id) else { return };
-        let (route, was_ready) = (link.route.clone(), link.phase == Phase::Ready);
-        let error = error.at(&route.dial);
-        let logged = error.clone();
-        self.io.log(move || tracing::debug!(link = id.0, error = %logged, "connection ended"));
-        self.remove_link(id, &error);
-        self.service_failed(&route, was_ready);
-    }
-
-    pub(crate) fn remove_all_links(&mut self, error: &Error) {
-        let mut links: Vec<_> = self.net.links.keys().copied().collect();
-        links.sort_unstable();
-        links.into_iter().for_each(|id| self.remove_link(id, error));
-    }
-
-    /// Forgets a link, and fails all that depends on it.
-    pub(super) fn remove_link(&mut self, id: LinkId, error: &Error) {
-        let Some(mut link) = self.net.links.remove(&id) else { return };
-        self.io.timers().cancel(&mut link.timer);
-        self.net.pool.remove(&(link.route, link.lane));
-        self.io.request(Request::Close(id));
-        let mut lost: Vec<_> = self.net.bindings.extract_if(|_, (own, _)| *own == id).collect();
-        lost.sort_unstable_by_key(|(wire, _)| *wire);
-        for (wire, (_, target)) in lost {
-            self.io.signal(target, Signal::Detached { wire, error: error.clone(), next: None });
-        }
-        self.fail_calls_on(id, error);
-    }
-
-    /// Takes a new id whose frames go to `target`.
-    pub(crate) fn bind(&mut self, link: LinkId, target: Target) -> WireId {
-        let wire = WireId(self.io.serial());
-        self.net.bindings.insert(wire, (link, target));
-        self.acquire(link);
-        wire
-    }
-
-    pub(crate) fn unbind(&mut self, wire: WireId) {
-        if let Some((link, _)) = self.net.bindings.remove(&wire) {
-            self.release(link);
-        }
-    }
-
-    pub(super) fn acquire(&mut self, link: LinkId) {
-        if let Some(link) = self.net.links.get_mut(&link) {
-            link.users += 1;
-        }
-    }
-
-    pub(super) fn release(&mut self, id: LinkId) {
-        let now = self.io.now();
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        link.users -= 1;
-        link.last_used = now;
-        if link.lane == Lane::Retired && link.users == 0 {
-            // The caller may still name the link in an error, so its next tick closes it.
-            self.io.timers().set(&mut link.timer, now, Target::Link(id));
-        }
-    }
-
-    /// Takes a link that is in use out of the pool, so that the next to want such a link dials a new one.
-    pub(super) fn retire(&mut self, id: LinkId) {
-        let net = &mut self.net;
-        if let Some(link) = net.links.get_mut(&id) {
-            net.pool.remove(&(link.route.clone(), mem::replace(&mut link.lane, Lane::Retired)));
+            None if self.users == 0 => Tick::Idle,
+            _ => Tick::Next(next),
         }
     }
 }
 
-impl Cx<'_> {
-    /// Queues frames that need no reply. They are dropped if the link is gone: its users hear of that by a signal.
-    #[inline]
-    pub(crate) fn write(&mut self, id: LinkId, frames: impl FnOnce(&mut Vec<u8>)) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        frames(&mut link.control);
-        if link.phase == Phase::Ready && !mem::replace(&mut link.write_requested, true) {
-            self.io.request(Request::Write(id));
-        }
+/// Tells apart the links of one route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Lane {
+    /// Producers and consumers are spread over as many of these as the options allow. Lookups share the first.
+    Traffic(u32),
+    /// A namespace's listing is one frame of any size, so it has a link of its own with a higher limit.
+    Listings,
+    /// Lookups that have left the link that they shared with messages: see [`Redial`](super::redial::Redial).
+    Lookups,
+}
+
+/// What becomes of a link whose timer has rung.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Tick {
+    /// It lives on, and its timer is to ring again then.
+    Next(Time),
+    /// Nobody needs it.
+    Idle,
+    /// It has failed while doing this.
+    TimedOut(&'static str),
+}
+
+const MAX_UNREAD_ANSWERS: usize = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::peer::Peer;
+
+    const PERIOD: Duration = Duration::from_secs(30);
+
+    fn dialing() -> Link {
+        Link::new(Route::parse("pulsar://a:1"), Lane::Traffic(0), Time::default())
     }
 
-    /// Gives a partition a turn on the link.
-    pub(crate) fn schedule(&mut self, id: LinkId, partition: Target) {
-        if let Some(link) = self.net.links.get_mut(&id) {
-            link.senders.push_back(partition);
-            self.request_write(id);
-        }
+    fn accept(link: &mut Link) {
+        link.handshake.connected();
+        link.handshake.greeted();
+        link.handshake.accepted(Peer::default());
     }
 
-    pub(super) fn request_write(&mut self, id: LinkId) {
-        if self.net.links.get_mut(&id).is_some_and(|link| !mem::replace(&mut link.write_requested, true)) {
-            self.io.request(Request::Write(id));
-        }
+    fn pull(link: &mut Link) -> usize {
+        let mut transmit = Transmit::new();
+        link.take_commands(&mut transmit);
+        link.pulled(&transmit);
+        transmit.len()
     }
 
-    /// Sends a ping behind all that the link has handed out.
-    pub(crate) fn ping(&mut self, id: LinkId) -> Option<PingNumber> {
-        self.request_write(id);
-        Some(self.net.links.get_mut(&id)?.keep_alive.ping())
+    #[test]
+    fn commands_wait_for_the_handshake() {
+        let mut link = dialing();
+        link.queue_commands(|out| out.push(1));
+        assert_eq!(pull(&mut link), 0);
+        accept(&mut link);
+        assert_eq!(pull(&mut link), 1);
+        assert!(!link.is_written());
+        link.await_written(Target::Cluster);
+        assert_eq!(link.written().collect::<Vec<_>>(), [Target::Cluster]);
+        assert!(link.is_written());
     }
 
-    pub(crate) fn is_ping_answered(&self, id: LinkId, ping: PingNumber) -> bool {
-        self.net.links.get(&id).is_some_and(|link| link.keep_alive.is_answered(ping))
+    #[test]
+    fn a_write_is_requested_again_only_after_a_pull_that_gave_nothing() {
+        let mut link = dialing();
+        accept(&mut link);
+        link.queue_commands(|out| out.push(1));
+        assert!(link.claim_write_request());
+        pull(&mut link);
+        assert!(!link.claim_write_request());
+        pull(&mut link);
+        assert!(link.claim_write_request());
     }
 
-    /// Moves the link's commands into `transmit`.
-    pub(crate) fn take_commands(&mut self, id: LinkId, transmit: &mut Transmit) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        link.keep_alive.write(&mut link.urgent);
-        transmit.take(&mut link.urgent);
-        if link.phase == Phase::Ready {
-            transmit.take(&mut link.control);
-        }
-    }
-
-    pub(crate) fn next_sender(&mut self, id: LinkId) -> Option<Target> {
-        self.net.links.get_mut(&id)?.senders.pop_front()
-    }
-
-    /// Records whether a pull gave anything. After one that did not, new output needs a new request.
-    pub(crate) fn pulled(&mut self, id: LinkId, any: bool) {
-        if let Some(link) = self.net.links.get_mut(&id) {
-            link.write_requested = any;
-            link.unwritten |= any;
-        }
-    }
-
-    /// Whether the link has written all that it handed out.
-    pub(crate) fn is_written(&self, id: LinkId) -> bool {
-        self.net.links.get(&id).is_some_and(|link| !link.unwritten)
-    }
-
-    pub(crate) fn signal_when_written(&mut self, id: LinkId, target: Target) {
-        if let Some(link) = self.net.links.get_mut(&id) {
-            link.await_written.push(target);
-        }
-    }
-
-    pub(crate) fn written(&mut self, id: LinkId) {
-        let Some(link) = self.net.links.get_mut(&id) else { return };
-        link.unwritten = false;
-        for target in link.await_written.drain(..) {
-            self.io.signal(target, Signal::Written);
-        }
-    }
-
-    /// What the broker said of itself, once the link is ready.
-    pub(crate) fn peer(&self, id: LinkId) -> Option<Peer> {
-        self.net.links.get(&id).filter(|link| link.phase == Phase::Ready).map(|link| link.peer)
-    }
-
-    pub(crate) fn address_of(&self, id: LinkId) -> Option<&Address> {
-        self.net.links.get(&id).map(|link| link.route.broker())
-    }
-
-    /// Names the link's broker in the error.
-    pub(crate) fn blame(&self, id: LinkId, error: Error) -> Error {
-        match self.address_of(id) {
-            Some(address) => error.at(address),
-            None => error,
-        }
+    #[test]
+    fn a_link_with_a_user_is_never_idle() {
+        let mut link = dialing();
+        let now = Time::default() + PERIOD;
+        assert_eq!(link.tick(now, PERIOD, None), Tick::TimedOut("connecting"));
+        accept(&mut link);
+        link.add_user();
+        link.keep_alive.frame_came();
+        assert_eq!(link.tick(now, PERIOD, Some(PERIOD)), Tick::Next(now + PERIOD));
+        link.remove_user(now);
+        link.keep_alive.frame_came();
+        assert_eq!(link.tick(now + PERIOD, PERIOD, Some(PERIOD)), Tick::Idle);
     }
 }

@@ -1,104 +1,93 @@
-//! Questions for a cluster as a whole: who serves a topic, how it is partitioned, what exists.
+//! Lookups: what is asked of a cluster as a whole, such as who serves a topic, how it is partitioned and what exists.
 
 use bytes::Bytes;
 use geminga_proto::internal::command::Command;
 use geminga_proto::internal::pb;
-use geminga_proto::{ErrorCode, ServiceUrl, TopicName};
+use geminga_proto::internal::pb::command_get_topics_of_namespace::Mode;
+use geminga_proto::{ErrorCode, TopicName};
 
+use super::peer::Feature;
 use super::redial::Setback;
-use super::{Backend, Lane, Route};
-use crate::context::Cx;
-use crate::ids::CallId;
-use crate::options::to_pairs;
-use crate::signal::{Reply, Target};
-use crate::time::Time;
-use crate::{Error, LinkId, SchemaInfo};
+use crate::error::Error;
+use crate::ids::{CallId, LinkId};
+use crate::options::{ClientOptions, to_pairs};
+use crate::route::{BrokerUrls, Route};
+use crate::schema_info::SchemaInfo;
+use crate::signal::Reply;
 
+/// Something that any host of the service URL can answer, or redirect.
 #[derive(Clone, Debug)]
-pub(crate) enum Question {
+pub(crate) enum Lookup {
+    /// Which broker serves the topic.
     Locate(TopicName),
-    /// Asking can create the topic, unless `create` is off. A peer that cannot promise that is then not asked: the
-    /// attempt fails with `UnsupportedVersionError`, and a [`Query`](crate::query::Query) finds out in another way.
-    Partitions {
-        topic: TopicName,
-        create: bool,
-    },
+    /// The topic's partition count. Asking can create the topic, unless `create` is off. A peer that cannot promise
+    /// that is then not asked: the attempt fails with `UnsupportedVersionError`, and a [`Query`](crate::query::Query)
+    /// finds out in another way.
+    Partitions { topic: TopicName, create: bool },
     /// The partition count of a topic that is known to exist. Any peer is asked, and one that can is told to create
     /// nothing.
     Recount(TopicName),
-    Topics {
-        namespace: String,
-        persistent: bool,
-        non_persistent: bool,
-    },
+    /// The topics of a namespace.
+    Topics { namespace: String, persistent: bool, non_persistent: bool },
     /// The latest schema, or the one of that version.
-    Schema {
-        topic: TopicName,
-        version: Option<Bytes>,
-    },
+    Schema { topic: TopicName, version: Option<Bytes> },
 }
 
-impl Question {
-    /// Whether a question for the partition count lets the broker create the topic.
+impl Lookup {
+    /// Whether asking for the partition count lets the broker create the topic.
     pub(super) fn may_create(&self) -> bool {
         matches!(self, Self::Partitions { create: true, .. })
     }
 }
 
-/// One attempt at a question.
-pub(super) struct Inquiry {
-    pub(super) question: Question,
+/// One attempt at a lookup, through all its redirects.
+pub(super) struct LookupAttempt {
+    lookup: Lookup,
     /// The host of the service URL that was asked first. It is the proxy, if the answer says to use one.
     entrance: Route,
     redirects: u8,
+    /// Whether the last redirect said that its broker is the topic's owner, which that broker must be told.
+    authoritative: bool,
 }
 
-impl Cx<'_> {
-    /// Makes one attempt at a question, following redirects. `cluster` stands in for the client's service URL.
-    pub(crate) fn ask(
-        &mut self,
-        target: Target,
-        cluster: Option<&ServiceUrl>,
-        deadline: Time,
-        question: Question,
-    ) -> CallId {
-        let entrance = self.net.cluster.entrance(cluster);
-        let lane = if matches!(question, Question::Topics { .. }) { Lane::Listings } else { self.net.redial.lane() };
-        let id = self.new_call(target, deadline, "");
-        let command = self.phrase(&question, id, false);
-        if let Some(call) = self.net.calls.get_mut(&id) {
-            call.inquiry = Some(Box::new(Inquiry { question, entrance: entrance.clone(), redirects: 0 }));
-        }
-        #[cfg(feature = "http-lookup")]
-        if entrance.http {
-            self.ask_over_http(id, entrance);
-            return id;
-        }
-        let link = self.pooled(entrance, lane);
-        self.send_call(id, link, command);
-        id
+impl LookupAttempt {
+    pub(super) fn new(lookup: Lookup, entrance: Route) -> Self {
+        Self { lookup, entrance, redirects: 0, authoritative: false }
     }
 
-    pub(super) fn phrase(&self, question: &Question, CallId(request_id): CallId, authoritative: bool) -> Command {
-        match question {
-            Question::Locate(topic) => Command::from(pb::CommandLookupTopic {
+    #[cfg(feature = "http-lookup")]
+    pub(super) fn lookup(&self) -> &Lookup {
+        &self.lookup
+    }
+
+    /// What the peer must have, beyond what the command itself shows.
+    pub(super) fn needs(&self) -> Option<Feature> {
+        match self.lookup {
+            Lookup::Partitions { create: false, .. } => Some(Feature::CountWithoutCreating),
+            _ => None,
+        }
+    }
+
+    /// The command to send to the next broker.
+    pub(super) fn command(&self, CallId(request_id): CallId, options: &ClientOptions) -> Command {
+        match &self.lookup {
+            Lookup::Locate(topic) => Command::from(pb::CommandLookupTopic {
                 topic: topic.to_string(),
                 request_id,
-                authoritative: Some(authoritative),
-                advertised_listener_name: self.options.listener_name.clone().filter(|name| !name.trim().is_empty()),
-                properties: to_pairs(&self.options.lookup_properties),
+                authoritative: Some(self.authoritative),
+                advertised_listener_name: listener_name(options).map(str::to_owned),
+                properties: to_pairs(&options.lookup_properties),
                 ..Default::default()
             }),
-            Question::Partitions { topic, .. } | Question::Recount(topic) => {
+            Lookup::Partitions { topic, .. } | Lookup::Recount(topic) => {
                 Command::from(pb::CommandPartitionedTopicMetadata {
                     topic: topic.to_string(),
                     request_id,
-                    metadata_auto_creation_enabled: (!question.may_create()).then_some(false),
+                    metadata_auto_creation_enabled: if self.lookup.may_create() { None } else { Some(false) },
                     ..Default::default()
                 })
             }
-            Question::Topics { namespace, persistent, non_persistent } => {
-                use pb::command_get_topics_of_namespace::Mode;
+            Lookup::Topics { namespace, persistent, non_persistent } => {
                 let mode = match (persistent, non_persistent) {
                     (true, true) => Mode::All,
                     (false, true) => Mode::NonPersistent,
@@ -111,7 +100,7 @@ impl Cx<'_> {
                     ..Default::default()
                 })
             }
-            Question::Schema { topic, version } => Command::from(pb::CommandGetSchema {
+            Lookup::Schema { topic, version } => Command::from(pb::CommandGetSchema {
                 request_id,
                 topic: topic.to_string(),
                 schema_version: version.clone(),
@@ -119,91 +108,125 @@ impl Cx<'_> {
         }
     }
 
-    pub(super) fn inquiry_answered(&mut self, id: CallId, link: LinkId, answer: Result<Command, Error>) {
-        let Some(inquiry) = self.net.calls.get_mut(&id).and_then(|call| call.inquiry.as_mut()) else { return };
-        let reply = match answer {
-            Ok(Command::LookupResponse(reply)) => match inquiry.route(&reply) {
-                Ok(route) if reply.response == Some(REDIRECT) => {
-                    let question = inquiry.question.clone();
-                    let next = self.pooled(route, Lane::Traffic(0));
-                    return self.send_call(id, next, self.phrase(&question, id, reply.authoritative()));
+    /// Reads a reply. `watch_link` is the link that it came on, if a watcher of topics can run there.
+    pub(super) fn answered(&mut self, reply: Command, watch_link: Option<LinkId>) -> Step {
+        match reply {
+            Command::LookupResponse(reply) if reply.response == Some(REDIRECT) => {
+                self.redirects += 1;
+                if self.redirects > MAX_REDIRECTS {
+                    let text = format!("the lookup was redirected more than {MAX_REDIRECTS} times");
+                    return Step::Fail(Error::protocol(text));
                 }
-                route => route.map(Reply::Route),
-            },
-            Ok(Command::PartitionedMetadataResponse(reply)) => match reply.partitions() {
-                count @ ..=MAX_PARTITIONS => Ok(Reply::Partitions(count)),
-                count => {
-                    Err(Error::protocol(format_args!("{count} partitions are more than the limit of {MAX_PARTITIONS}")))
-                }
-            },
-            Ok(Command::GetTopicsOfNamespaceResponse(reply)) => {
-                let names = reply.topics.iter().filter_map(|name| TopicName::verbatim(name).ok()).collect();
-                Ok(Reply::Topics(names, self.peer(link).filter(|peer| peer.watches_topics()).map(|_| link)))
+                self.redirected(&reply)
             }
-            Ok(Command::GetSchemaResponse(reply)) => Ok(Reply::Schema(reply.schema.map(SchemaInfo::from_wire))),
-            Ok(other) => Err(Error::protocol(format_args!("{} is out of place here", other.name()))),
-            Err(error) => match (error.code(), &inquiry.question) {
-                (Some(ErrorCode::TopicNotFound), Question::Schema { .. }) => Ok(Reply::Schema(None)),
-                (Some(ErrorCode::ServiceNotReady), _) => {
-                    self.ask_elsewhere(link, Setback::NotReady);
-                    Err(error)
-                }
-                (Some(ErrorCode::TooManyRequests), _) => {
-                    self.ask_elsewhere(link, Setback::Overloaded);
-                    Err(error)
-                }
-                _ => Err(error),
+            Command::LookupResponse(reply) => match self.route(&reply) {
+                Ok(route) => Step::Answer(Reply::Route(route)),
+                Err(error) => Step::Fail(error),
             },
-        };
-        if reply.is_ok() {
-            self.net.redial.answered();
+            Command::PartitionedMetadataResponse(reply) => {
+                let count = reply.partitions();
+                if count > MAX_PARTITIONS {
+                    let text = format!("{count} partitions are more than the limit of {MAX_PARTITIONS}");
+                    return Step::Fail(Error::protocol(text));
+                }
+                Step::Answer(Reply::Partitions(count))
+            }
+            Command::GetTopicsOfNamespaceResponse(reply) => {
+                let names = reply.topics.iter().filter_map(|name| TopicName::verbatim(name).ok()).collect();
+                Step::Answer(Reply::Topics(names, watch_link))
+            }
+            Command::GetSchemaResponse(reply) => Step::Answer(Reply::Schema(reply.schema.map(SchemaInfo::from_wire))),
+            other => Step::Fail(Error::protocol(format_args!("{} is out of place here", other.name()))),
         }
-        self.finish(id, reply);
+    }
+
+    pub(super) fn refused(&self, refusal: Error) -> Step {
+        match (refusal.code(), &self.lookup) {
+            // A broker gives this code for a topic that has no schema, too.
+            (Some(ErrorCode::TopicNotFound), Lookup::Schema { .. }) => Step::Answer(Reply::Schema(None)),
+            (Some(ErrorCode::ServiceNotReady), _) => Step::FailAndMoveOn(Setback::NotReady, refusal),
+            (Some(ErrorCode::TooManyRequests), _) => Step::FailAndMoveOn(Setback::Overloaded, refusal),
+            _ => Step::Fail(refusal),
+        }
+    }
+
+    /// The lookup is to be put to the broker that `reply` names.
+    pub(super) fn redirected(&mut self, reply: &pb::CommandLookupTopicResponse) -> Step {
+        self.authoritative = reply.authoritative();
+        match self.route(reply) {
+            Ok(route) => Step::Redirect(route),
+            Err(error) => Step::Fail(error),
+        }
+    }
+
+    fn route(&self, reply: &pb::CommandLookupTopicResponse) -> Result<Route, Error> {
+        let urls = BrokerUrls { plain: reply.broker_service_url(), tls: reply.broker_service_url_tls() };
+        if reply.proxy_through_service_url() { self.entrance.proxied(urls) } else { self.entrance.direct(urls) }
     }
 }
 
-impl Inquiry {
-    pub(super) fn route(&mut self, reply: &pb::CommandLookupTopicResponse) -> Result<Route, Error> {
-        self.redirects += u8::from(reply.response == Some(REDIRECT));
-        if self.redirects > MAX_REDIRECTS {
-            return Err(Error::protocol(format_args!("the lookup was redirected more than {MAX_REDIRECTS} times")));
-        }
-        let (tls, plain, secure) = (self.entrance.tls, &reply.broker_service_url, &reply.broker_service_url_tls);
-        if reply.proxy_through_service_url() {
-            let backend = backend(if tls { [secure, plain] } else { [plain, secure] })?;
-            return Ok(Route { behind: Some(backend), ..self.entrance.clone() });
-        }
-        let dial = broker_url(tls, plain, secure)?.addresses()[0].clone();
-        Ok(Route { dial, behind: None, tls, http: false })
-    }
+/// What follows a reply to a lookup.
+pub(super) enum Step {
+    /// The same call goes on, to this broker.
+    Redirect(Route),
+    Answer(Reply),
+    Fail(Error),
+    /// The failure is this host's own, so the next attempt should go to another.
+    FailAndMoveOn(Setback, Error),
 }
 
-/// Takes the first URL that there is. It is only a label to give back to the proxy, and its scheme is the one that the
-/// proxy uses toward the broker, whichever the client uses toward the proxy.
-fn backend(urls: [&Option<String>; 2]) -> Result<Backend, Error> {
-    let text = urls.into_iter().flatten().find(|text| !text.is_empty());
-    let url = parse_named(text.ok_or_else(|| Error::protocol("the proxy named no broker"))?)?;
-    Ok(Backend { address: url.addresses()[0].clone(), tls: url.is_tls() })
-}
-
-fn parse_named(text: &str) -> Result<ServiceUrl, Error> {
-    ServiceUrl::parse(text).map_err(|error| Error::protocol(format_args!("the broker named a bad URL: {error}")))
-}
-
-/// Picks the URL that fits the client's scheme. A client on TLS never takes a plain one.
-pub(super) fn broker_url(tls: bool, plain: &Option<String>, secure: &Option<String>) -> Result<ServiceUrl, Error> {
-    let Some(text) = (if tls { secure } else { plain }).as_deref().filter(|text| !text.is_empty()) else {
-        let missing = if tls { "TLS" } else { "plain-text" };
-        return Err(Error::settings(format_args!("the broker advertises no {missing} address")));
-    };
-    let url = parse_named(text)?;
-    if url.is_tls() != tls || url.is_http() {
-        return Err(Error::settings(format_args!("the broker advertises {url}, which has another scheme than ours")));
-    }
-    Ok(url)
+/// The listener whose addresses the cluster is to advertise. A blank name means none.
+pub(super) fn listener_name(options: &ClientOptions) -> Option<&str> {
+    options.listener_name.as_deref().filter(|name| !name.trim().is_empty())
 }
 
 const REDIRECT: i32 = pb::command_lookup_topic_response::LookupType::Redirect as i32;
 const MAX_REDIRECTS: u8 = 20;
 /// Each partition costs memory, and the count is the peer's word.
-pub(super) const MAX_PARTITIONS: u32 = 100_000;
+const MAX_PARTITIONS: u32 = 100_000;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    fn attempt(lookup: impl FnOnce(TopicName) -> Lookup) -> LookupAttempt {
+        LookupAttempt::new(lookup(TopicName::parse("t").unwrap()), Route::parse("pulsar://a:1"))
+    }
+
+    #[test]
+    fn redirects_pass_their_authority_on_and_have_a_limit() {
+        let mut attempt = attempt(Lookup::Locate);
+        let redirect = Command::from(pb::CommandLookupTopicResponse {
+            response: Some(REDIRECT),
+            authoritative: Some(true),
+            broker_service_url: Some("pulsar://b:1".into()),
+            ..Default::default()
+        });
+        for _ in 0..MAX_REDIRECTS {
+            let step = attempt.answered(redirect.clone(), None);
+            assert!(matches!(step, Step::Redirect(route) if route == Route::parse("pulsar://b:1")));
+        }
+        let command = attempt.command(CallId(1), &ClientOptions::new("pulsar://a:1"));
+        assert!(matches!(command, Command::Lookup(lookup) if lookup.authoritative()));
+        assert!(matches!(attempt.answered(redirect, None), Step::Fail(_)));
+    }
+
+    #[test]
+    fn a_partition_count_has_a_limit() {
+        let step = |count| {
+            let reply = pb::CommandPartitionedTopicMetadataResponse { partitions: Some(count), ..Default::default() };
+            attempt(Lookup::Recount).answered(reply.into(), None)
+        };
+        assert!(matches!(step(MAX_PARTITIONS), Step::Answer(Reply::Partitions(MAX_PARTITIONS))));
+        assert!(matches!(step(MAX_PARTITIONS + 1), Step::Fail(_)));
+    }
+
+    #[test]
+    fn a_missing_topic_is_an_answer_only_to_a_lookup_of_its_schema() {
+        let missing = || Error::new(ErrorKind::Refused(ErrorCode::TopicNotFound), "");
+        let schema = attempt(|topic| Lookup::Schema { topic, version: None });
+        assert!(matches!(schema.refused(missing()), Step::Answer(Reply::Schema(None))));
+        assert!(matches!(attempt(Lookup::Locate).refused(missing()), Step::Fail(_)));
+    }
+}

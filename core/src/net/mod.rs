@@ -1,8 +1,48 @@
-//! Links to brokers: the pool, handshakes, keep-alive, calls and lookups.
+//! The client's connections to brokers, and the calls and lookups that travel on them.
+//!
+//! # The parts
+//!
+//! Two coordinators take the event loop's side ([`Io`](crate::io::Io)) and so can arm timers, queue signals and make
+//! requests. The upper one calls the lower one, and never the reverse. All else is a mechanism, which takes the time
+//! and values and gives a verdict.
+//!
+//! | File | Type | Job |
+//! |---|---|---|
+//! | `coordinator.rs` | [`Net`] | What a link says by itself: handshake, keep-alive, lookups and failover |
+//! | `connections.rs` | `Connections` | What a link does for others: output, calls and bound ids |
+//! | `pool.rs` | `Pool` | The links, and which one is shared for a route and a lane |
+//! | `link.rs` | `Link` | One connection: its output, its users and whether it is still wanted |
+//! | `handshake.rs` | `Handshake` | A link's phase, and its exchange of credentials |
+//! | `keep_alive.rs` | `KeepAlive` | Pings and pongs, and whether the peer is dead |
+//! | `peer.rs` | [`Peer`] | What a broker has announced, and so what may be sent to it |
+//! | `calls.rs` | `Calls`, `Call` | Commands and requests that wait for their reply |
+//! | `answer.rs` | `Answer` | What all of a broker's replies have in common |
+//! | `bindings.rs` | `Bindings` | Who gets the frames for a producer, consumer or watcher id |
+//! | `lookup.rs` | [`Lookup`], `LookupAttempt` | Lookups, their redirects and their answers |
+//! | `cluster.rs` | `Cluster` | Which host of which service URL takes the next lookup |
+//! | `redial.rs` | `Redial` | When lookups leave a connection that does not answer them |
+//! | `http/` | `HttpQueue` | Lookups through a web server |
+//! | `inbound.rs`, `transmit.rs` | [`Inbound`], [`Transmit`] | A link's bytes, which the event loop holds |
+//!
+//! # The life of a link
+//!
+//! 1. A lookup or an attachment wants a [`Route`](crate::route::Route) for which the pool has no link. One is made,
+//!    with a deadline, and the event loop is asked to dial. Commands can be queued on it at once, and wait.
+//! 2. The event loop reports that it is connected. Credentials are fetched, CONNECT goes out, and the broker's
+//!    challenges are answered.
+//! 3. CONNECTED makes it ready. The commands that waited go out, in the form that this peer takes, and the deadline
+//!    becomes the keep-alive tick.
+//! 4. Each open call and each bound id is a user of the link. A link that has had no user for the idle timeout is
+//!    closed at a tick. A retired link takes no new users, and is closed when its last one goes.
+//! 5. However it ends, each bound id is signalled as detached, and each open call fails. Nothing here dials again: the
+//!    attachment or the query that was using it starts over, with a new lookup.
 
+mod answer;
+mod bindings;
 mod calls;
 mod cluster;
-mod frames;
+mod connections;
+mod coordinator;
 mod handshake;
 #[cfg(feature = "http-lookup")]
 mod http;
@@ -11,112 +51,14 @@ mod keep_alive;
 mod link;
 mod lookup;
 mod peer;
+mod pool;
 mod redial;
 mod transmit;
 
-use geminga_proto::Address;
-use rustc_hash::FxHashMap;
-
-use self::calls::Call;
-use self::cluster::Cluster;
+pub(crate) use self::coordinator::Net;
 pub(crate) use self::inbound::Incoming;
 pub use self::inbound::{Inbound, Input};
 pub(crate) use self::keep_alive::PingNumber;
-use self::link::Link;
-pub(crate) use self::lookup::Question;
-pub(crate) use self::peer::Feature;
-use self::redial::Redial;
+pub(crate) use self::lookup::Lookup;
+pub(crate) use self::peer::{Feature, Peer};
 pub use self::transmit::Transmit;
-use crate::ids::{CallId, WireId};
-use crate::random::Random;
-use crate::signal::Target;
-use crate::{ClientOptions, Error, LinkId};
-
-pub(crate) struct Net {
-    links: FxHashMap<LinkId, Link>,
-    pool: FxHashMap<(Route, Lane), LinkId>,
-    calls: FxHashMap<CallId, Call>,
-    bindings: FxHashMap<WireId, (LinkId, Target)>,
-    cluster: Cluster,
-    redial: Redial,
-    next_lane: u32,
-}
-
-impl Net {
-    pub(crate) fn new(options: &ClientOptions, random: &mut Random) -> Result<Self, Error> {
-        Ok(Self {
-            links: FxHashMap::default(),
-            pool: FxHashMap::default(),
-            calls: FxHashMap::default(),
-            bindings: FxHashMap::default(),
-            cluster: Cluster::new(options, random)?,
-            redial: Redial::default(),
-            next_lane: 0,
-        })
-    }
-
-    /// Who gets the frames that `link` brings for this id.
-    #[inline]
-    pub(crate) fn bound(&self, link: LinkId, wire: u64) -> Option<Target> {
-        self.bindings.get(&WireId(wire)).filter(|(own, _)| *own == link).map(|&(_, target)| target)
-    }
-
-    pub(crate) fn link_count(&self) -> usize {
-        self.links.len()
-    }
-
-    pub(crate) fn open_calls(&self) -> usize {
-        self.calls.len() + self.bindings.len()
-    }
-}
-
-/// How to reach one broker.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Route {
-    dial: Address,
-    /// The broker behind `dial`, if that is a proxy.
-    behind: Option<Backend>,
-    tls: bool,
-    /// Whether it leads to a web server, which only takes questions.
-    http: bool,
-}
-
-/// A broker as a proxy names it. The client never dials it, so its scheme need not be the client's.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Backend {
-    address: Address,
-    /// Whether the proxy speaks TLS to it.
-    tls: bool,
-}
-
-impl Route {
-    /// The route to the broker that a close named, through the same proxy as `self` if there is one.
-    fn toward(&self, plain: &Option<String>, secure: &Option<String>) -> Option<Self> {
-        let tls = self.behind.as_ref().map_or(self.tls, |backend| backend.tls);
-        let address = lookup::broker_url(tls, plain, secure).ok()?.addresses()[0].clone();
-        Some(match self.behind {
-            Some(_) => Self { behind: Some(Backend { address, tls }), ..self.clone() },
-            None => Self { dial: address, ..self.clone() },
-        })
-    }
-
-    /// The broker that answers on this route.
-    fn broker(&self) -> &Address {
-        self.behind.as_ref().map_or(&self.dial, |backend| &backend.address)
-    }
-}
-
-/// Tells apart the links of one route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Lane {
-    Traffic(u32),
-    /// A namespace's listing is one frame of any size, so it has a link of its own with a higher limit.
-    Listings,
-    /// Lookups that have left the link that they shared with messages: see [`Redial`].
-    Questions,
-    /// A link that questions have left. It is no longer in the pool, and closes with its last user.
-    Retired,
-    /// An HTTP link that has had its last response, and is no longer in the pool.
-    #[cfg(feature = "http-lookup")]
-    Spent,
-}

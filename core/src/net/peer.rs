@@ -5,7 +5,7 @@ use geminga_proto::internal::command::Command;
 use geminga_proto::internal::entry::DEFAULT_MAX_MESSAGE_SIZE;
 use geminga_proto::internal::pb;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// What a broker said of itself. A proxy speaks for the brokers behind it, and announces only what it knows of.
 #[derive(Clone, Copy)]
@@ -19,8 +19,12 @@ pub(crate) struct Peer {
 impl Peer {
     pub(super) fn announced_in(reply: &pb::CommandConnected) -> Self {
         let flags = reply.feature_flags.unwrap_or_default();
+        let max_message_size = match reply.max_message_size {
+            Some(size @ 1..) => size as usize,
+            _ => DEFAULT_MAX_MESSAGE_SIZE,
+        };
         Self {
-            max_message_size: super::handshake::max_message_size(reply),
+            max_message_size,
             protocol_version: reply.protocol_version(),
             watches_topics: flags.supports_topic_watchers(),
             counts_without_creating: flags.supports_get_partitioned_metadata_without_auto_creation(),

@@ -1,8 +1,8 @@
-//! When questions leave a connection that does not answer them.
+//! When lookups leave a connection that does not answer them.
 
 use std::time::Duration;
 
-use super::Lane;
+use super::link::Lane;
 use crate::time::Time;
 
 /// One name often stands for several brokers, and a connection stays with the broker that took it. Asking again on the
@@ -10,14 +10,14 @@ use crate::time::Time;
 /// (`ClientCnx.checkServerError`). Unlike there, the producers and consumers on the old connection are left alone.
 #[derive(Default)]
 pub(super) struct Redial {
-    /// Whether questions have left the connections that carry messages.
+    /// Whether lookups have left the connections that carry messages.
     apart: bool,
     /// `TooManyRequests` answers since the last success.
     overloads: u32,
     last_redial: Option<Time>,
 }
 
-/// Why a question has no answer.
+/// Why a lookup has no answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Setback {
     NotReady,
@@ -27,16 +27,16 @@ pub(super) enum Setback {
 }
 
 impl Redial {
-    /// The lane for the next question that is no listing.
+    /// The lane for the next lookup that is no listing.
     pub(super) fn lane(&self) -> Lane {
-        if self.apart { Lane::Questions } else { Lane::Traffic(0) }
+        if self.apart { Lane::Lookups } else { Lane::Traffic(0) }
     }
 
     pub(super) fn answered(&mut self) {
         self.overloads = 0;
     }
 
-    /// Gives whether the next question should have a new connection.
+    /// Gives whether the next lookup should have a new connection.
     pub(super) fn failed(&mut self, now: Time, setback: Setback) -> bool {
         if setback == Setback::Overloaded {
             self.overloads += 1;
@@ -54,6 +54,7 @@ impl Redial {
     }
 }
 
+/// How many `TooManyRequests` answers in a row make lookups leave their connection.
 const MAX_OVERLOADS: u32 = 3;
 /// Thousands of partitions, each with a back-off of its own, must not flood a struggling cluster with connections.
 const MIN_GAP: Duration = Duration::from_millis(250);
@@ -64,16 +65,18 @@ mod tests {
 
     #[test]
     fn only_overloads_in_a_row_count() {
-        let (mut redial, now) = (Redial::default(), Time::default());
+        let mut redial = Redial::default();
+        let now = Time::default();
         assert!(!redial.failed(now, Setback::Overloaded) && !redial.failed(now, Setback::Overloaded));
         redial.answered();
         assert_eq!([(); 3].map(|()| redial.failed(now, Setback::Overloaded)), [false, false, true]);
-        assert_eq!(redial.lane(), Lane::Questions);
+        assert_eq!(redial.lane(), Lane::Lookups);
     }
 
     #[test]
     fn a_burst_of_refusals_makes_one_new_connection() {
-        let (mut redial, now) = (Redial::default(), Time::default());
+        let mut redial = Redial::default();
+        let now = Time::default();
         assert_eq!((0..1000).filter(|_| redial.failed(now, Setback::NotReady)).count(), 1);
         assert!(redial.failed(now + MIN_GAP, Setback::NotReady));
     }

@@ -8,7 +8,7 @@ use geminga_proto::internal::direct::SendHead;
 use geminga_proto::internal::entry::{CHECKSUM_MAGIC, crc32c, crc32c_append};
 use geminga_proto::internal::metadata::Metadata;
 
-use crate::LinkId;
+use crate::ids::LinkId;
 
 /// Bytes to write, from [`Client::poll_transmit`](crate::Client::poll_transmit). Keep one per link and reuse it.
 ///
@@ -56,15 +56,21 @@ impl Transmit {
     /// What is left to write, in order. No piece is empty.
     pub fn pieces(&mut self) -> impl Iterator<Item = &[u8]> {
         self.fill_checksums();
-        let (mut from, mut skip, copied) = (0, self.written, &self.copied);
-        let runs = self.shared.iter().map(|(at, payload)| (*at, &payload[..])).chain([(copied.len(), &[][..])]);
-        runs.flat_map(move |(at, payload)| [&copied[std::mem::replace(&mut from, at)..at], payload]).filter_map(
-            move |piece| {
-                let done = skip.min(piece.len());
-                skip -= done;
-                (done < piece.len()).then(|| &piece[done..])
-            },
-        )
+        let copied = &self.copied;
+        // Each shared payload follows a run of copied bytes. The last run is followed by an empty payload.
+        let payloads = self.shared.iter().map(|(at, payload)| (*at, &payload[..])).chain([(copied.len(), &[][..])]);
+        let mut run_start = 0;
+        let all = payloads.flat_map(move |(at, payload)| {
+            let run = &copied[run_start..at];
+            run_start = at;
+            [run, payload]
+        });
+        let mut to_skip = self.written;
+        all.filter_map(move |piece| {
+            let skipped = to_skip.min(piece.len());
+            to_skip -= skipped;
+            if skipped < piece.len() { Some(&piece[skipped..]) } else { None }
+        })
     }
 
     /// Records that the first `count` bytes of [`pieces`](Self::pieces) are written.
@@ -76,6 +82,10 @@ impl Transmit {
     }
 
     /// Offers what is left to `write`, as for a vectored write, and advances by the count that it returns.
+    ///
+    /// # Errors
+    ///
+    /// The error of `write`. Nothing counts as written then.
     pub fn write_with<E>(&mut self, write: impl FnOnce(&[IoSlice<'_>]) -> Result<usize, E>) -> Result<usize, E> {
         let slices: smallvec::SmallVec<[IoSlice<'_>; 32]> = self.pieces().take(MAX_SLICES).map(IoSlice::new).collect();
         let count = write(&slices)?;
@@ -85,6 +95,11 @@ impl Transmit {
     }
 
     /// Writes until all is written or `socket` fails. After `WouldBlock`, call it again when the socket is writable.
+    ///
+    /// # Errors
+    ///
+    /// Any error of `socket` but `Interrupted`, and `WriteZero` if it takes nothing. What was written before it stays
+    /// written.
     pub fn write_to(&mut self, socket: &mut impl io::Write) -> io::Result<()> {
         while !self.is_empty() {
             match self.write_with(|slices| socket.write_vectored(slices)) {
@@ -120,10 +135,12 @@ impl Transmit {
     pub(crate) fn push_send(&mut self, head: &SendHead, metadata: &Metadata<'_>, source: &Bytes, range: Range<usize>) {
         let before = self.copied.len();
         head.write_head(0, &mut self.copied);
+        // The magic number, and room for the checksum and for the length of the metadata.
         self.copied.extend_from_slice(&[CHECKSUM_MAGIC[0], CHECKSUM_MAGIC[1], 0, 0, 0, 0, 0, 0, 0, 0]);
         let start = self.copied.len() - 4;
         metadata.write(&mut self.copied);
-        let (frame_len, metadata_len) = (self.copied.len() - before + range.len(), self.copied.len() - start - 4);
+        let frame_len = self.copied.len() - before + range.len();
+        let metadata_len = self.copied.len() - start - 4;
         self.copied[before..before + 4].copy_from_slice(&(frame_len as u32 - 4).to_be_bytes());
         self.copied[start..start + 4].copy_from_slice(&(metadata_len as u32).to_be_bytes());
         self.len += frame_len;
@@ -150,7 +167,8 @@ impl Transmit {
         self.copied.shrink_to(self.limit.saturating_mul(2).max(KEEP));
         self.shared.clear();
         self.unchecked.clear();
-        (self.len, self.written) = (0, 0);
+        self.len = 0;
+        self.written = 0;
     }
 }
 
@@ -170,6 +188,7 @@ impl std::fmt::Debug for Transmit {
 const SHARE_FROM: usize = 2048;
 /// Linux, macOS and the BSDs take no more in one call.
 const MAX_SLICES: usize = 1024;
+/// How much capacity an emptied buffer may keep, so that one burst does not hold its memory for ever.
 const KEEP: usize = 64 << 10;
 
 #[cfg(test)]
@@ -190,7 +209,8 @@ mod tests {
             expected.extend(entry);
         }
         for step in [1, 7, 2048, 1 << 20] {
-            let (mut transmit, mut written) = (Transmit::new(), Vec::<u8>::new());
+            let mut transmit = Transmit::new();
+            let mut written = Vec::<u8>::new();
             for payload in &payloads {
                 transmit.push_send(&SendHead::default(), &metadata, payload, 0..payload.len());
             }

@@ -33,11 +33,11 @@ use crate::ids::{BatchId, CallId, LinkId, OperationId};
 use crate::job::{Finished, Work};
 use crate::losses::ReadMarks;
 use crate::net::{PingNumber, Transmit};
+use crate::participation::Gate;
 use crate::schema_info::SchemaInfo;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
-use crate::transaction::Gate;
 
 /// Takes each message from acceptance to its outcome, across any number of attachments.
 ///

@@ -2,41 +2,41 @@
 
 use geminga_proto::{ErrorCode, TopicName};
 
-use crate::net::{Feature, Question};
+use crate::error::{Error, ErrorKind};
+use crate::net::{Feature, Lookup};
 use crate::signal::Reply;
-use crate::{Error, ErrorKind};
 
 /// What follows an answer.
 pub(super) enum Next {
-    Ask(Question),
+    Ask(Lookup),
     End(Result<Reply, Error>),
 }
 
 /// Takes the answer to `asked`, which is one step in counting the partitions of `topic` without creating it.
-pub(super) fn after(topic: &TopicName, asked: &Question, answer: Result<Reply, Error>) -> Next {
+pub(super) fn after(topic: &TopicName, asked: &Lookup, answer: Result<Reply, Error>) -> Next {
     match (asked, answer) {
         // Listing a namespace creates nothing.
-        (Question::Partitions { .. }, Err(error)) if error.code() == Some(ErrorCode::UnsupportedVersionError) => {
+        (Lookup::Partitions { .. }, Err(error)) if error.code() == Some(ErrorCode::UnsupportedVersionError) => {
             let persistent = topic.is_persistent();
             let namespace = topic.namespace().to_owned();
-            Next::Ask(Question::Topics { namespace, persistent, non_persistent: !persistent })
+            Next::Ask(Lookup::Topics { namespace, persistent, non_persistent: !persistent })
         }
-        (Question::Topics { .. }, Ok(Reply::Topics(names, _))) => {
+        (Lookup::Topics { .. }, Ok(Reply::Topics(names, _))) => {
             if names.contains(topic) {
                 Next::End(Ok(Reply::Partitions(0)))
             } else if names.iter().any(|name| name.base() == *topic) {
                 // A listing names partitions, and perhaps not all, as inactive ones are deleted.
-                Next::Ask(Question::Recount(topic.clone()))
+                Next::Ask(Lookup::Recount(topic.clone()))
             } else {
                 Next::End(Err(missing(topic)))
             }
         }
         // A right to the topic alone does not cover the listing, so this says nothing of the rights to the topic.
-        (Question::Topics { .. }, Err(error)) if error.code() == Some(ErrorCode::AuthorizationError) => {
+        (Lookup::Topics { .. }, Err(error)) if error.code() == Some(ErrorCode::AuthorizationError) => {
             Next::End(Err(Feature::CountWithoutCreating.missing().because(error)))
         }
         // What the listing named only looks like a partition of it.
-        (Question::Recount(_), Ok(Reply::Partitions(0))) => Next::End(Err(missing(topic))),
+        (Lookup::Recount(_), Ok(Reply::Partitions(0))) => Next::End(Err(missing(topic))),
         (_, answer) => Next::End(answer),
     }
 }
@@ -46,4 +46,26 @@ fn missing(topic: &TopicName) -> Error {
         ErrorKind::Refused(ErrorCode::TopicNotFound),
         format_args!("the namespace {} lists no topic {}", topic.namespace(), topic.local_name()),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> TopicName {
+        TopicName::parse(text).unwrap()
+    }
+
+    fn after_listing(names: &[&str]) -> Next {
+        let listing = Lookup::Topics { namespace: "public/default".into(), persistent: true, non_persistent: false };
+        after(&name("t"), &listing, Ok(Reply::Topics(names.iter().copied().map(name).collect(), None)))
+    }
+
+    #[test]
+    fn only_a_topic_whose_partition_is_listed_is_counted() {
+        assert!(matches!(after_listing(&["t"]), Next::End(Ok(Reply::Partitions(0)))));
+        assert!(matches!(after_listing(&["t-partition-3"]), Next::Ask(Lookup::Recount(_))));
+        let Next::End(Err(error)) = after_listing(&["u"]) else { panic!("the topic was found") };
+        assert_eq!(error.code(), Some(ErrorCode::TopicNotFound));
+    }
 }

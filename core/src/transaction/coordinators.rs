@@ -6,96 +6,118 @@ use geminga_proto::{ErrorCode, TopicName};
 
 use crate::attachment::{Attachment, Change, Role};
 use crate::context::Cx;
-use crate::net::Question;
+use crate::error::{Error, ErrorKind};
+use crate::ids::LinkId;
+use crate::net::Lookup;
 use crate::query::{Progress, Query};
 use crate::signal::{Reply, Signal, Target};
-use crate::{Error, ErrorKind, LinkId};
 
-/// Nothing is looked up before the first transaction begins.
+/// The cluster's transaction coordinators. Nothing is looked up before the first transaction begins.
 #[derive(Default)]
-pub(crate) struct Coordinators {
+pub(super) struct Coordinators {
+    /// The query for their number, while it is under way.
     discovery: Option<Query>,
+    /// One for each coordinator, by its index, once their number is known.
     all: Vec<Attachment>,
+    /// The coordinator that was picked last.
     turn: usize,
 }
 
 impl Coordinators {
+    /// Starts looking for the coordinators, unless that has been done.
     pub(super) fn discover(&mut self, cx: &mut Cx<'_>) {
         if self.all.is_empty() && self.discovery.is_none() {
+            let deadline = cx.operation_deadline();
             // A listing hides system topics, so it could not stand in for the count behind an old peer.
-            let (deadline, question) = (cx.operation_deadline(), Question::Recount(assignment_topic()));
-            self.discovery = Some(Query::start(cx, Target::Coordinators, deadline, question));
+            let lookup = Lookup::Recount(assignment_topic());
+            self.discovery = Some(Query::start(cx, Target::Coordinators, deadline, lookup));
         }
     }
 
-    /// The next attached coordinator in turn.
+    /// The index and the link of the next attached coordinator in turn.
     pub(super) fn pick(&mut self) -> Option<(u32, LinkId)> {
-        (0..self.all.len()).find_map(|_| {
+        for _ in 0..self.all.len() {
             self.turn = (self.turn + 1) % self.all.len();
-            Some((self.turn as u32, self.link(self.turn as u32)?))
-        })
+            let index = self.turn as u32;
+            if let Some(link) = self.link(index) {
+                return Some((index, link));
+            }
+        }
+        None
     }
 
+    /// The link to a coordinator, if it is attached.
     pub(super) fn link(&self, index: u32) -> Option<LinkId> {
         Some(self.all.get(index as usize)?.binding()?.link)
     }
 
+    /// Why that coordinator is not attached. Without an index, the first stands for all.
     pub(super) fn cause(&self, index: Option<u32>) -> Option<Error> {
-        let own = index.and_then(|index| self.all.get(index as usize)).or(self.all.first());
-        own.and_then(Attachment::cause).or(self.discovery.as_ref().and_then(Query::cause)).cloned()
+        let attachment = index.and_then(|index| self.all.get(index as usize)).or(self.all.first());
+        attachment.and_then(Attachment::cause).or(self.discovery.as_ref().and_then(Query::cause)).cloned()
     }
 
     /// The coordinator has moved, or is not loaded.
     pub(super) fn lost(&mut self, cx: &mut Cx<'_>, index: u32, cause: Error) {
-        if let Some(attachment) = self.all.get_mut(index as usize).filter(|attachment| attachment.binding().is_some()) {
+        if let Some(attachment) = self.all.get_mut(index as usize)
+            && attachment.binding().is_some()
+        {
             attachment.restart(cx, cause);
         }
     }
 
-    /// An error means that there are no coordinators to be had.
-    pub(crate) fn handle(&mut self, cx: &mut Cx<'_>, signal: Signal) -> Result<(), Error> {
-        let Some(Progress::Ended(answer)) = self.discovery.as_mut().map(|query| query.handle(cx, signal)) else {
-            return Ok(());
-        };
+    /// Takes a signal for the query of their number. An error means that there are no coordinators to be had.
+    pub(super) fn handle_discovery(&mut self, cx: &mut Cx<'_>, signal: Signal) -> Result<(), Error> {
+        let Some(query) = &mut self.discovery else { return Ok(()) };
+        let Progress::Ended(answer) = query.handle(cx, signal) else { return Ok(()) };
         self.discovery = None;
         let count = match answer {
             Ok(Reply::Partitions(count @ 1..)) => count,
             Err(error) if error.code() != Some(ErrorCode::TopicNotFound) => return Err(error),
             _ => {
-                return Err(Error::new(
-                    ErrorKind::Refused(ErrorCode::NotAllowedError),
-                    "the cluster has no transaction coordinators",
-                ));
+                let kind = ErrorKind::Refused(ErrorCode::NotAllowedError);
+                return Err(Error::new(kind, "the cluster has no transaction coordinators"));
             }
         };
         let topic = assignment_topic();
-        self.all = (0..count)
-            .map(|index| Attachment::new(topic.partition(index), Target::Coordinator(index), Role::Coordinator))
-            .collect();
-        self.all.iter_mut().for_each(|attachment| attachment.start(cx, None));
+        for index in 0..count {
+            let mut attachment = Attachment::new(topic.partition(index), Target::Coordinator(index), Role::Coordinator);
+            attachment.start(cx, None);
+            self.all.push(attachment);
+        }
         Ok(())
     }
 
-    /// Gives whether the coordinator has just attached. An error means that none can be.
-    pub(crate) fn handle_one(&mut self, cx: &mut Cx<'_>, index: u32, signal: Signal) -> Result<bool, Error> {
-        let Some(attachment) = self.all.get_mut(index as usize) else { return Ok(false) };
-        let was_used = cx.transactions.values().any(|transaction| transaction.wire.is_some());
+    /// Takes a signal for one coordinator's attachment.
+    pub(super) fn handle(&mut self, cx: &mut Cx<'_>, index: u32, signal: Signal) -> News {
+        let Some(attachment) = self.all.get_mut(index as usize) else { return News::None };
         let open = |_, request_id| Command::from(pb::CommandTcClientConnectRequest { request_id, tc_id: index.into() });
         match attachment.handle(cx, signal, open) {
-            Change::Attached(_) => Ok(true),
-            Change::Detached(error) if was_used || error.is_retryable() => Ok(false),
-            Change::Detached(error) | Change::Failed(error) => {
-                self.stop(cx);
-                Err(error)
-            }
-            _ => Ok(false),
+            Change::Attached(_) => News::Attached,
+            Change::Detached(error) if !error.is_retryable() => News::Refused(error),
+            Change::Failed(error) => News::Failed(error),
+            _ => News::None,
         }
     }
 
-    pub(crate) fn stop(&mut self, cx: &mut Cx<'_>) {
-        self.discovery.take().into_iter().for_each(|mut query| query.stop(cx));
-        self.all.drain(..).for_each(|mut attachment| attachment.abandon(cx));
+    pub(super) fn stop(&mut self, cx: &mut Cx<'_>) {
+        if let Some(mut query) = self.discovery.take() {
+            query.stop(cx);
+        }
+        for mut attachment in self.all.drain(..) {
+            attachment.abandon(cx);
+        }
     }
+}
+
+/// What has become of one coordinator's attachment.
+pub(super) enum News {
+    None,
+    Attached,
+    /// An attempt has failed in a way that will not pass by itself. Another follows all the same, unless it is stopped.
+    Refused(Error),
+    /// No attempt follows.
+    Failed(Error),
 }
 
 /// Partition i of this topic is served by the broker that runs coordinator i.

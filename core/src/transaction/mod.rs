@@ -1,168 +1,125 @@
-//! Transactions. Producers and consumers join one and pass its gate; this module talks to its coordinator.
+//! Beginning and ending transactions: all that is said to the transaction coordinators.
+//!
+//! | File | Type | Job |
+//! |---|---|---|
+//! | here | [`TransactionClient`] | Owns the two below, and hands each its signals |
+//! | `coordinators.rs` | `Coordinators` | Finds the cluster's coordinators, and stays attached to them |
+//! | `lifecycle.rs` | `Transaction` | One transaction, from NEW_TXN to the answer to END_TXN |
+//! | `ending.rs` | `Ending` | How far a commit has come, and what a refusal of it means |
+//!
+//! Producers and consumers see none of this. They use [`crate::participation`].
 
 mod coordinators;
-mod drive;
+mod ending;
+mod lifecycle;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use geminga_proto::TopicName;
-use geminga_proto::internal::direct::Txn;
-
-pub(crate) use self::coordinators::Coordinators;
-use crate::backoff::Retry;
+use self::coordinators::{Coordinators, News};
+pub(crate) use self::ending::Action;
+use self::lifecycle::Transaction;
 use crate::context::Cx;
-use crate::ids::CallId;
-use crate::signal::{Signal, Target};
-use crate::time::Time;
-use crate::timers::Timer;
-use crate::{Error, ErrorKind, OperationId, Outgoing, TransactionId};
+use crate::error::Error;
+use crate::event::Status;
+use crate::ids::{OperationId, TransactionId};
+use crate::participation::Transactions;
+use crate::signal::Signal;
 
-pub(crate) struct Transaction {
-    id: TransactionId,
-    timeout: Duration,
-    phase: Phase,
-    coordinator: Option<u32>,
-    /// The coordinator's name for it.
-    wire: Option<Txn>,
-    /// Why it can no longer be committed.
-    doom: Option<Error>,
-    /// Entries and acks that have joined and have no outcome yet.
-    outstanding: usize,
-    /// The partitions and subscriptions that the coordinator must know of before they are used.
-    enlisted: BTreeMap<(TopicName, Option<String>), Enlistment>,
-    participants: Vec<Target>,
-    /// The NEW_TXN or END_TXN that is out.
-    call: Option<CallId>,
-    retry: Retry,
-    /// When its timeout passes.
-    expires: Time,
-    expiry: Timer,
-    /// The deadline for beginning or ending.
-    deadline: Time,
-    timer: Timer,
+/// The client's transactions, and its attachments to their coordinators.
+#[derive(Default)]
+pub(crate) struct TransactionClient {
+    coordinators: Coordinators,
+    /// Those that have not ended.
+    open: BTreeMap<TransactionId, Transaction>,
 }
 
-enum Phase {
-    Beginning,
-    Open,
-    Ending(Ending),
-    Ended,
-}
-
-struct Ending {
-    commit: bool,
-    operations: Vec<OperationId>,
-    progress: Commit,
-}
-
-/// How far a commit is known to have come.
-#[derive(Clone, Copy, PartialEq)]
-enum Commit {
-    /// Only this client commits the transaction, so it cannot be committed.
-    NotSent,
-    /// No refusal shows that it had no effect. A coordinator that moves in mid-commit answers
-    /// `TransactionCoordinatorNotFound` or `TransactionNotFound`, and its successor completes the commit.
-    Sent,
-    /// The coordinator has logged its decision to commit, which nothing can undo.
-    Decided,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Enlistment {
-    Wanted,
-    Asked(CallId),
-    Done,
-}
-
-/// Whether a send or an ack may go to its broker.
-pub(crate) enum Gate {
-    Open(Txn),
-    /// A wake signal follows.
-    Wait,
-    Closed(Error),
-}
-
-impl Cx<'_> {
-    /// Whether the transaction takes more sends and acks.
-    pub(crate) fn check_transaction(&self, id: TransactionId) -> Result<(), Error> {
-        match self.transactions.get(&id) {
-            Some(Transaction { doom: Some(error), .. }) => Err(aborted(error)),
-            Some(Transaction { phase: Phase::Open | Phase::Beginning, .. }) => Ok(()),
-            _ => Err(Error::closed("transaction")),
-        }
+impl TransactionClient {
+    /// Starts a transaction. An `Opened` event follows.
+    pub(crate) fn begin(&mut self, cx: &mut Cx<'_>, timeout: Duration) -> TransactionId {
+        let id = TransactionId(cx.io.serial());
+        self.coordinators.discover(cx);
+        self.open.insert(id, Transaction::begin(cx, &mut self.coordinators, id, timeout));
+        id
     }
 
-    /// Why nothing more of this transaction may be sent, if that is so.
-    pub(crate) fn transaction_doom(&self, id: TransactionId) -> Option<Error> {
-        self.transactions
-            .get(&id)
-            .map_or_else(|| Some(Error::closed("transaction")), |own| own.doom.as_ref().map(aborted))
-    }
-
-    /// Counts one entry or ack, until [`leave_transaction`](Self::leave_transaction).
-    pub(crate) fn join_transaction(
+    /// Commits or aborts a transaction. `operation` gets the outcome.
+    pub(crate) fn end(
         &mut self,
+        cx: &mut Cx<'_>,
         id: TransactionId,
-        who: Target,
-        topic: &TopicName,
-        subscription: Option<&str>,
-    ) {
-        let Some(transaction) = self.transactions.get_mut(&id) else { return };
-        transaction.outstanding += 1;
-        if !transaction.participants.contains(&who) {
-            transaction.participants.push(who);
-            transaction.enlisted.entry((topic.clone(), subscription.map(str::to_owned))).or_insert(Enlistment::Wanted);
-            self.io.signal(Target::Transaction(id), Signal::Wake);
+        action: Action,
+        operation: OperationId,
+    ) -> Result<(), Error> {
+        let Some(transaction) = self.open.get_mut(&id) else { return Err(Error::closed("transaction")) };
+        let result = transaction.end(cx, action, Some(operation));
+        if transaction.is_ended() {
+            self.open.remove(&id);
+        }
+        result
+    }
+
+    /// Aborts every transaction that is not being committed.
+    pub(crate) fn abort_all(&mut self, cx: &mut Cx<'_>) {
+        self.for_each(|transaction, _| {
+            // It fails only for one that is being committed, and that one is left to finish.
+            let _ = transaction.end(cx, Action::Abort, None);
+        });
+    }
+
+    /// Gives up every transaction, because its coordinator can no longer be asked.
+    pub(crate) fn orphan_all(&mut self, cx: &mut Cx<'_>, error: &Error) {
+        self.for_each(|transaction, _| transaction.orphan(cx, error.clone()));
+    }
+
+    /// Lets go of the coordinators. The next transaction to begin looks for them again.
+    pub(crate) fn leave_coordinators(&mut self, cx: &mut Cx<'_>) {
+        self.coordinators.stop(cx);
+    }
+
+    /// Takes a signal for `Target::Transaction`.
+    pub(crate) fn handle(&mut self, cx: &mut Cx<'_>, id: TransactionId, signal: Signal) {
+        let Some(transaction) = self.open.get_mut(&id) else { return };
+        transaction.handle(cx, &mut self.coordinators, signal);
+        if transaction.is_ended() {
+            self.open.remove(&id);
         }
     }
 
-    pub(crate) fn leave_transaction(&mut self, id: TransactionId, failure: Option<&Error>) {
-        let Some(transaction) = self.transactions.get_mut(&id) else { return };
-        transaction.outstanding -= 1;
-        let idle = transaction.outstanding == 0;
-        if let Some(error) = failure.filter(|_| transaction.doom.is_none()) {
-            transaction.doom = Some(error.clone());
-            for &who in &transaction.participants {
-                self.io.signal(who, Signal::Wake);
+    /// Takes a signal for `Target::Coordinators`.
+    pub(crate) fn handle_discovery(&mut self, cx: &mut Cx<'_>, signal: Signal) {
+        if let Err(error) = self.coordinators.handle_discovery(cx, signal) {
+            self.orphan_all(cx, &error);
+        }
+    }
+
+    /// Takes a signal for `Target::Coordinator`.
+    pub(crate) fn handle_coordinator(&mut self, cx: &mut Cx<'_>, index: u32, signal: Signal) {
+        match self.coordinators.handle(cx, index, signal) {
+            News::None => {}
+            News::Attached => {
+                self.for_each(|transaction, coordinators| transaction.handle(cx, coordinators, Signal::Wake));
+            }
+            // A transaction that has begun shows that the cluster has coordinators that this client may use, so even a
+            // refusal that will not pass by itself is retried. Without one, such a refusal is the answer to `begin`.
+            News::Refused(_) if self.open.values().any(Transaction::has_begun) => {}
+            News::Refused(error) | News::Failed(error) => {
+                self.coordinators.stop(cx);
+                self.orphan_all(cx, &error);
             }
         }
-        if idle {
-            self.io.signal(Target::Transaction(id), Signal::Wake);
-        }
     }
 
-    /// A transaction must not commit without a message that was meant for it, even one that was never accepted.
-    #[cold]
-    pub(crate) fn send_failed(&mut self, message: &Outgoing<'_>, error: &Error) {
-        let id = message.envelope.as_ref().and_then(|envelope| envelope.transaction);
-        if let Some(transaction) =
-            id.filter(|&id| self.check_transaction(id).is_ok()).and_then(|id| self.transactions.get_mut(&id))
-        {
-            transaction.doom = Some(error.clone());
-            for &who in &transaction.participants {
-                self.io.signal(who, Signal::Wake);
-            }
-        }
+    /// `None` for a transaction that has ended.
+    pub(crate) fn status(&self, transactions: &Transactions, id: TransactionId) -> Option<Status> {
+        self.open.get(&id).map(|transaction| transaction.status(transactions))
     }
 
-    /// Anything sent before its partition is enlisted, or after the end, would hold back the whole topic.
-    pub(crate) fn transaction_gate(&self, id: TransactionId, topic: &TopicName, subscription: Option<&str>) -> Gate {
-        if let Some(error) = self.transaction_doom(id) {
-            return Gate::Closed(error);
-        }
-        let key = (topic.clone(), subscription.map(str::to_owned));
-        let own = self.transactions.get(&id).filter(|own| own.enlisted.get(&key) == Some(&Enlistment::Done));
-        own.and_then(|own| own.wire).map_or(Gate::Wait, Gate::Open)
-    }
-}
-
-/// The error for using a transaction that `cause` has doomed.
-fn aborted(cause: &Error) -> Error {
-    match cause.kind() {
-        ErrorKind::TransactionTimedOut | ErrorKind::TransactionConflict | ErrorKind::TransactionAborted => {
-            cause.clone()
-        }
-        _ => Error::new(ErrorKind::TransactionAborted, "the transaction cannot be committed").because(cause.clone()),
+    /// Goes through the transactions in the order in which they began, and forgets those that end.
+    fn for_each(&mut self, mut act: impl FnMut(&mut Transaction, &mut Coordinators)) {
+        self.open.retain(|_, transaction| {
+            act(transaction, &mut self.coordinators);
+            !transaction.is_ended()
+        });
     }
 }

@@ -8,7 +8,7 @@ use geminga_proto::TopicName;
 
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::options::DeadLetter;
 use crate::query::{Progress, Query};
 use crate::signal::{Signal, Target};
@@ -103,7 +103,7 @@ impl Names {
             if role != Role::NewRetry && topics.iter().chain(self.shared()).any(|own| own.base() == topic) {
                 continue;
             }
-            let question = Question::Partitions { topic: topic.clone(), create: false };
+            let question = Lookup::Partitions { topic: topic.clone(), create: false };
             let query = Some(Query::start(cx, target, deadline, question));
             self.probes.push(Probe { role, topic, query, exists: false });
         }

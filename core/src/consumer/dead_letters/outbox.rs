@@ -10,7 +10,7 @@ use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{BatchId, ProducerId};
-use crate::net::Question;
+use crate::net::Lookup;
 use crate::options::{Batching, Chunking, Encryption, ProducerOptions};
 use crate::producer::Producer;
 use crate::query::{Progress, Query};
@@ -210,7 +210,7 @@ impl Outbox {
             Stage::AskingForSchema(_) => return Ok(None),
             Stage::Idle => {}
         }
-        let question = Question::Schema { topic: self.topic.base(), version: None };
+        let question = Lookup::Schema { topic: self.topic.base(), version: None };
         let deadline = cx.operation_deadline();
         self.stage = Stage::AskingForSchema(Query::start(cx, self.target, deadline, question));
         Ok(None)

@@ -33,11 +33,11 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::{CallId, OperationId, SourceId, TransactionId, WireId};
 use crate::memory::ReceiveBudget;
 use crate::options::InitialPosition;
+use crate::participation::Gate;
 use crate::position::{BatchPosition, ResumePoint, from_wire};
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;
-use crate::transaction::Gate;
 
 pub(super) struct Source {
     attachment: Attachment,

@@ -1,4 +1,6 @@
-//! The REST form of each question, and of its answer.
+//! The REST form of each lookup, and of its answer.
+
+use std::time::Duration;
 
 use geminga_proto::internal::command::Command;
 use geminga_proto::internal::pb;
@@ -6,65 +8,75 @@ use geminga_proto::internal::pb::command_lookup_topic_response::LookupType;
 use geminga_proto::{ErrorCode, TopicName};
 use serde_json::Value;
 
-use crate::http::{Response, escape, hide_secret};
-use crate::net::Question;
-use crate::{ClientOptions, Credentials, Error, ErrorKind, quirks};
+use crate::credentials::Credentials;
+use crate::error::{Error, ErrorKind};
+use crate::http::{Exchange, Policy, Response, Url, escape, hide_secret};
+use crate::net::lookup::{Lookup, listener_name};
+use crate::options::{ClientOptions, CredentialSource};
+use crate::quirks;
+use crate::route::Route;
 
-pub(super) enum Answer {
-    Command(Box<Command>),
-    /// REST gives a schema as text, which is not always its bytes, so the topic's broker is asked for it.
-    AskAt(Box<pb::CommandLookupTopicResponse>),
+/// What a web server has answered to a lookup.
+pub(in crate::net) enum RestAnswer {
+    /// The reply that a broker would have sent.
+    Reply(Box<Command>),
+    /// REST gives a schema as text, which is not always its bytes. So the web server is only asked who serves the
+    /// topic, and that broker is to be asked for the schema.
+    AskOwner(Box<pb::CommandLookupTopicResponse>),
 }
 
-pub(super) fn target(question: &Question, options: &ClientOptions) -> String {
-    match question {
-        Question::Locate(topic) | Question::Schema { topic, .. } => {
-            let listener = options.listener_name.as_deref().filter(|name| !name.trim().is_empty());
-            let query = listener.map(|name| format!("?listenerName={}", escape(name))).unwrap_or_default();
-            format!("/lookup/v2/topic/{}{query}", path(topic))
-        }
-        Question::Partitions { topic, .. } | Question::Recount(topic) => {
-            format!("/admin/v2/{}/partitions?checkAllowAutoCreation={}", path(topic), question.may_create())
-        }
-        Question::Topics { namespace, persistent, non_persistent } => {
-            let mode = match (persistent, non_persistent) {
-                (true, true) => "ALL",
-                (false, true) => "NON_PERSISTENT",
-                (_, false) => "PERSISTENT",
-            };
-            format!("/admin/v2/namespaces/{}/topics?mode={mode}", segments(namespace))
-        }
-    }
-}
-
-pub(super) fn answer(question: &Question, response: &Response) -> Result<Answer, Error> {
-    let malformed = || Error::protocol("the HTTP response is not the JSON that a broker sends");
-    let json: Value = serde_json::from_slice(&response.body).map_err(|_| malformed())?;
-    let owner = || {
-        let text = |name: &str| Some(json.get(name)?.as_str()?.to_owned());
-        json.is_object().then(|| pb::CommandLookupTopicResponse {
-            broker_service_url: text("brokerUrl"),
-            broker_service_url_tls: text("brokerUrlTls"),
-            response: Some(LookupType::Connect.into()),
-            ..Default::default()
-        })
+/// The request that puts a lookup to `entrance`.
+pub(in crate::net) fn exchange_for(lookup: &Lookup, entrance: &Route, options: &ClientOptions) -> Exchange {
+    let policy = match options.credentials {
+        CredentialSource::Fixed(_) => Policy::LOOKUP.without_refresh(),
+        CredentialSource::Requested => Policy::LOOKUP,
     };
-    let command = match question {
-        Question::Schema { .. } => return owner().map(|owner| Answer::AskAt(Box::new(owner))).ok_or_else(malformed),
-        Question::Locate(_) => owner().map(Command::from),
-        Question::Partitions { .. } | Question::Recount(_) => json["partitions"].as_u64().map(|count| {
+    Exchange::new("GET", Url::new(entrance.is_tls(), entrance.dial().clone(), target(lookup, options)), policy)
+}
+
+/// A request that only shows whether the server is up.
+pub(in crate::net) fn ping_for(route: &Route) -> Exchange {
+    Exchange::new("GET", Url::new(route.is_tls(), route.dial().clone(), "/status.html".to_owned()), Policy::LOOKUP)
+}
+
+/// How often a link to a web server is closed if idle, or pinged if held.
+pub(in crate::net) fn tick_period(options: &ClientOptions) -> Duration {
+    options.keep_alive.min(MAX_IDLE)
+}
+
+/// Whether a broker is behind the response. A load balancer with nothing behind it also answers.
+pub(in crate::net) fn is_serving(response: &Response) -> bool {
+    !matches!(response.status, 502..=504)
+}
+
+/// Reads the final response to a lookup. `sent` are the credentials that its request carried.
+pub(in crate::net) fn answer(
+    lookup: &Lookup,
+    response: &Response,
+    sent: Option<&Credentials>,
+) -> Result<RestAnswer, Error> {
+    if response.status != 200 {
+        return Err(refusal(response, sent));
+    }
+    let json: Value = serde_json::from_slice(&response.body).map_err(|_| malformed())?;
+    let reply = match lookup {
+        Lookup::Schema { .. } => return Ok(RestAnswer::AskOwner(Box::new(owner(&json)?))),
+        Lookup::Locate(_) => Command::from(owner(&json)?),
+        Lookup::Partitions { .. } | Lookup::Recount(_) => {
+            let count = json["partitions"].as_u64().ok_or_else(malformed)?;
             let partitions = Some(count.try_into().unwrap_or(u32::MAX));
             Command::from(pb::CommandPartitionedTopicMetadataResponse { partitions, ..Default::default() })
-        }),
-        Question::Topics { .. } => serde_json::from_value(json)
-            .ok()
-            .map(|topics| Command::from(pb::CommandGetTopicsOfNamespaceResponse { topics, ..Default::default() })),
+        }
+        Lookup::Topics { .. } => {
+            let topics = serde_json::from_value(json).map_err(|_| malformed())?;
+            Command::from(pb::CommandGetTopicsOfNamespaceResponse { topics, ..Default::default() })
+        }
     };
-    command.map(|command| Answer::Command(Box::new(command))).ok_or_else(malformed)
+    Ok(RestAnswer::Reply(Box::new(reply)))
 }
 
 /// Gives a status the code that the same refusal has in the binary protocol.
-pub(super) fn refusal(response: &Response, sent: Option<&Credentials>) -> Error {
+pub(in crate::net) fn refusal(response: &Response, sent: Option<&Credentials>) -> Error {
     let json: Value = serde_json::from_slice(&response.body).unwrap_or_default();
     let reason = json["reason"].as_str().or(json["message"].as_str()).or_else(|| response.title()).unwrap_or_default();
     let kind = match response.status {
@@ -84,41 +96,86 @@ pub(super) fn refusal(response: &Response, sent: Option<&Credentials>) -> Error 
     Error::new(kind, format!("HTTP {} {reason}", response.status).trim_end())
 }
 
-fn path(topic: &TopicName) -> String {
-    let domain = if topic.is_persistent() { "persistent" } else { "non-persistent" };
-    format!("{domain}/{}/{}", segments(topic.namespace()), escape(topic.local_name()))
+/// The path and query for a lookup.
+fn target(lookup: &Lookup, options: &ClientOptions) -> String {
+    match lookup {
+        Lookup::Locate(topic) | Lookup::Schema { topic, .. } => {
+            let query = listener_name(options).map(|name| format!("?listenerName={}", escape(name)));
+            format!("/lookup/v2/topic/{}{}", topic_path(topic), query.unwrap_or_default())
+        }
+        Lookup::Partitions { topic, .. } | Lookup::Recount(topic) => {
+            format!("/admin/v2/{}/partitions?checkAllowAutoCreation={}", topic_path(topic), lookup.may_create())
+        }
+        Lookup::Topics { namespace, persistent, non_persistent } => {
+            let mode = match (persistent, non_persistent) {
+                (true, true) => "ALL",
+                (false, true) => "NON_PERSISTENT",
+                (_, false) => "PERSISTENT",
+            };
+            format!("/admin/v2/namespaces/{}/topics?mode={mode}", namespace_path(namespace))
+        }
+    }
 }
 
-fn segments(namespace: &str) -> String {
+fn topic_path(topic: &TopicName) -> String {
+    let domain = if topic.is_persistent() { "persistent" } else { "non-persistent" };
+    format!("{domain}/{}/{}", namespace_path(topic.namespace()), escape(topic.local_name()))
+}
+
+fn namespace_path(namespace: &str) -> String {
     namespace.split('/').map(escape).collect::<Vec<_>>().join("/")
 }
 
+fn owner(json: &Value) -> Result<pb::CommandLookupTopicResponse, Error> {
+    if !json.is_object() {
+        return Err(malformed());
+    }
+    Ok(pb::CommandLookupTopicResponse {
+        broker_service_url: json["brokerUrl"].as_str().map(str::to_owned),
+        broker_service_url_tls: json["brokerUrlTls"].as_str().map(str::to_owned),
+        response: Some(LookupType::Connect.into()),
+        ..Default::default()
+    })
+}
+
+fn malformed() -> Error {
+    Error::protocol("the HTTP response is not the JSON that a broker sends")
+}
+
 const MAX_REASON: usize = 1024;
+/// A broker's web server hangs up on a connection that has been idle for 30 s.
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
-#[test]
-fn a_refusal_does_not_repeat_the_token() {
-    let mut parser = crate::http::ResponseParser::new(100);
-    parser.extend(b"HTTP/1.1 401 No\r\nContent-Length: 24\r\n\r\n{\"message\":\"bad sesame\"}");
-    let error = refusal(&parser.next_response().unwrap().unwrap(), Some(&Credentials::token("sesame")));
-    assert_eq!(error.text(), "HTTP 401 bad …");
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-#[test]
-fn a_topics_name_does_not_decide_what_was_refused() {
-    let code = |body: Value| {
-        refusal(&Response { status: 401, body: body.to_string().into(), ..Response::default() }, None).code()
-    };
-    for topic in ["tokens", "authentication-events", "orders"] {
-        let reason = format!("Unauthorized to validateTopicOperation for operation [LOOKUP] on topic [a/b/{topic}]");
-        assert_eq!(code(serde_json::json!({"reason": reason})), Some(ErrorCode::AuthorizationError));
+    fn unauthorized(body: impl Into<Vec<u8>>) -> Response {
+        Response { status: 401, body: body.into(), ..Response::default() }
     }
-    for (field, text) in [("message", "JWT expired"), ("reason", "Need to authenticate to perform the request")] {
-        assert_eq!(code(serde_json::json!({field: text})), Some(ErrorCode::AuthenticationError));
-    }
-}
 
-#[test]
-fn the_reason_in_a_web_servers_page_is_kept() {
-    let body = "<html><head><title>Error 401 JWT expired</title></head></html>".into();
-    assert!(refusal(&Response { status: 401, body, ..Response::default() }, None).text().ends_with("JWT expired"));
+    #[test]
+    fn a_refusal_does_not_repeat_the_token() {
+        let error = refusal(&unauthorized(r#"{"message":"bad sesame"}"#), Some(&Credentials::token("sesame")));
+        assert_eq!(error.text(), "HTTP 401 bad …");
+    }
+
+    #[test]
+    fn a_topics_name_does_not_decide_what_was_refused() {
+        let code = |body: Value| refusal(&unauthorized(body.to_string()), None).code();
+        for topic in ["tokens", "authentication-events", "orders"] {
+            let reason =
+                format!("Unauthorized to validateTopicOperation for operation [LOOKUP] on topic [a/b/{topic}]");
+            assert_eq!(code(serde_json::json!({"reason": reason})), Some(ErrorCode::AuthorizationError));
+        }
+        for (field, text) in [("message", "JWT expired"), ("reason", "Need to authenticate to perform the request")] {
+            assert_eq!(code(serde_json::json!({field: text})), Some(ErrorCode::AuthenticationError));
+        }
+    }
+
+    #[test]
+    fn the_reason_in_a_web_servers_page_is_kept() {
+        let response = unauthorized("<html><head><title>Error 401 JWT expired</title></head></html>");
+        assert!(refusal(&response, None).text().ends_with("JWT expired"));
+    }
 }

@@ -1,103 +1,85 @@
 //! The one machine that attaches producers, consumers and transaction coordinators to their broker, again and again.
+//!
+//! ```text
+//! Idle -> Locating -> Opening -> Attached -> Closing -> Ended
+//!            ^           |          |
+//!            +-- BackingOff <-------+
+//! ```
+//!
+//! An attempt is a lookup of the topic's broker, and then the owner's command to open. Each attempt takes a new id, so
+//! that no late frame can be taken for one of its own. A failed attempt backs off, if `attempts.rs` allows another. An
+//! attachment that ends is made again at once, unless `flaps.rs` finds that it keeps ending.
+
+mod attempts;
+mod flaps;
 
 use std::mem;
-use std::time::Duration;
 
 use geminga_proto::internal::command::Command;
 use geminga_proto::internal::pb;
-use geminga_proto::{ErrorCode, ServiceUrl, TopicName};
+use geminga_proto::{ServiceUrl, TopicName};
 
+use self::attempts::Attempts;
+pub(crate) use self::attempts::Role;
+use self::flaps::Flaps;
 use crate::backoff::Retry;
 use crate::context::Cx;
-use crate::ids::{CallId, WireId};
-use crate::net::{Question, Route};
+use crate::error::Error;
+use crate::ids::{CallId, LinkId, WireId};
+use crate::net::Lookup;
+use crate::route::Route;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
-use crate::{Error, LinkId};
 
-/// It is always attached, on its way there, waiting on a timer, or ended.
+/// Once started, it is always attached, on its way there, waiting on a timer, or ended.
 pub(crate) struct Attachment {
     topic: TopicName,
+    /// Its owner, which gets its signals and passes them to [`handle`](Self::handle).
     target: Target,
-    role: Role,
     /// The cluster that the topic has migrated to.
     cluster: Option<Box<ServiceUrl>>,
     state: State,
     retry: Retry,
-    /// Whether a caller waits for the first attach, and so should hear of a refusal.
-    awaited: bool,
-    /// Whether a handle of this client was closing on this topic when the attempt began.
-    contested: bool,
-    /// Failed attempts in a row.
-    attempts: u32,
-    /// Attachments in a row that ended soon after they were made.
-    flaps: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Producer,
-    Consumer,
-    /// A consumer whose topic a pattern found. Only discovery may remove it.
-    MatchedConsumer,
-    Coordinator,
+    attempts: Attempts,
+    flaps: Flaps,
 }
 
 enum State {
+    /// Not started, or suspended.
     Idle,
     Locating(CallId),
     Opening(Binding, CallId),
+    /// Attached since then.
     Attached(Binding, Time),
     BackingOff,
     Closing(WireId, CallId),
     Ended,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Binding {
-    pub(crate) link: LinkId,
-    pub(crate) wire: WireId,
-}
-
-/// What the owner must know after a signal.
-pub(crate) enum Change {
-    None,
-    /// The signal is not the attachment's.
-    Foreign(Signal),
-    Attached(Box<Command>),
-    /// An attachment or an attempt ended, and another attempt follows.
-    Detached(Error),
-    /// No attempt follows.
-    Failed(Error),
-    Closed(Result<(), Error>),
-}
-
 impl Attachment {
     pub(crate) fn new(topic: TopicName, target: Target, role: Role) -> Self {
-        let (state, retry) = (State::Idle, Retry::endless());
         Self {
             topic,
             target,
-            role,
             cluster: None,
-            state,
-            retry,
-            awaited: false,
-            contested: false,
-            attempts: 0,
-            flaps: 0,
+            state: State::Idle,
+            retry: Retry::endless(),
+            attempts: Attempts::new(role),
+            flaps: Flaps::default(),
         }
     }
 
     /// Starts attaching. With a deadline, a refusal that will not pass ends it; without one, it tries for ever.
     pub(crate) fn start(&mut self, cx: &mut Cx<'_>, deadline: Option<Time>) {
         if matches!(self.state, State::Idle) {
-            self.awaited = deadline.is_some();
+            self.attempts.start(deadline);
             self.retry = Retry::until(deadline.unwrap_or(Time::NEVER));
             self.locate(cx);
         }
     }
 
+    /// Takes any signal of the owner's, and gives back those that are not for the attachment.
+    ///
     /// `open` makes the command that attaches, from the id to attach and the request's id.
     pub(crate) fn handle(
         &mut self,
@@ -107,30 +89,16 @@ impl Attachment {
     ) -> Change {
         match (signal, &self.state) {
             (Signal::Reply(call, reply), &State::Locating(own)) if call == own => match reply {
-                Ok(Reply::Route(route)) => self.open(cx, route, open),
+                Ok(Reply::Route(route)) => {
+                    self.open(cx, route, open);
+                    Change::None
+                }
                 Ok(_) => self.failed(cx, Error::protocol("a lookup got the wrong kind of answer")),
                 Err(error) => self.failed(cx, error),
             },
-            (Signal::Reply(call, reply), &State::Opening(binding, own)) if call == own => match reply {
-                Ok(Reply::Command(reply)) => {
-                    self.state = State::Attached(binding, cx.io.now());
-                    self.retry.succeeded(cx);
-                    (self.awaited, self.attempts) = (false, 0);
-                    let topic = self.topic.clone();
-                    cx.io.log(move || tracing::debug!(%topic, "attached"));
-                    Change::Attached(reply)
-                }
-                // Waiting for exclusive access has no deadline, and neither has what follows a lost link meanwhile.
-                Ok(_) => {
-                    self.retry.succeeded(cx);
-                    Change::None
-                }
-                Err(error) => {
-                    // A refusal leaves nothing behind, but after a timeout the broker may still complete the open.
-                    self.leave(cx, error.code().is_none());
-                    self.failed(cx, error)
-                }
-            },
+            (Signal::Reply(call, reply), &State::Opening(binding, own)) if call == own => {
+                self.open_answered(cx, binding, reply)
+            }
             (Signal::Reply(call, reply), &State::Closing(_, own)) if call == own => {
                 self.abandon(cx);
                 Change::Closed(reply.map(drop))
@@ -141,18 +109,19 @@ impl Attachment {
                 Change::Closed(Err(error))
             }
             (Signal::Detached { wire, error, .. }, State::Opening(binding, _)) if wire == binding.wire => {
-                self.leave(cx, false);
+                self.leave(cx, Farewell::Silent);
                 self.failed(cx, error)
             }
             (Signal::Detached { wire, error, next }, State::Attached(binding, _)) if wire == binding.wire => {
                 self.count_flap(cx);
-                self.leave(cx, false);
-                match next.filter(|_| self.flaps <= 1) {
-                    Some(route) => {
+                self.leave(cx, Farewell::Silent);
+                match next {
+                    // The broker has named the topic's next owner, which saves a lookup.
+                    Some(route) if !self.flaps.is_flapping() => {
                         self.retry.note(error.clone());
                         self.open(cx, route, open);
                     }
-                    None => self.again(cx, error.clone()),
+                    _ => self.attach_again(cx, error.clone()),
                 }
                 Change::Detached(error)
             }
@@ -172,25 +141,25 @@ impl Attachment {
     pub(crate) fn restart(&mut self, cx: &mut Cx<'_>, cause: Error) {
         if self.is_active() {
             self.count_flap(cx);
-            self.leave(cx, true);
-            self.again(cx, cause);
+            self.leave(cx, Farewell::Close);
+            self.attach_again(cx, cause);
         }
     }
 
     /// Attaches afresh after a wait, even if it was suspended.
     pub(crate) fn defer(&mut self, cx: &mut Cx<'_>, cause: Error) {
         if self.is_active() || self.is_idle() {
-            self.leave(cx, true);
-            self.flaps = self.flaps.saturating_add(1).max(2);
-            self.again(cx, cause);
+            self.leave(cx, Farewell::Close);
+            self.flaps.force_wait();
+            self.attach_again(cx, cause);
         }
     }
 
     /// Lets go without attaching again until [`start`](Self::start).
     pub(crate) fn suspend(&mut self, cx: &mut Cx<'_>) {
         if self.is_active() {
-            self.leave(cx, true);
-            self.flaps = 0;
+            self.leave(cx, Farewell::Close);
+            self.flaps = Flaps::default();
         }
     }
 
@@ -202,7 +171,7 @@ impl Attachment {
     /// Real traffic shows that the attachment works.
     #[inline]
     pub(crate) fn proved(&mut self) {
-        self.flaps = self.flaps.min(1);
+        self.flaps.proved();
     }
 
     /// Ends the attachment. Gives `true` if it is over; otherwise [`Change::Closed`] follows.
@@ -210,10 +179,13 @@ impl Attachment {
         if matches!(self.state, State::Closing(..)) {
             return false;
         }
-        let Some(binding) = self.held().filter(|held| cx.peer(held.link).is_some() && self.role != Role::Coordinator)
-        else {
-            self.abandon(cx);
-            return true;
+        // On a link whose handshake is not over, the broker has heard nothing of the id.
+        let binding = match self.held() {
+            Some(binding) if self.needs_close() && cx.peer(binding.link).is_some() => binding,
+            _ => {
+                self.abandon(cx);
+                return true;
+            }
         };
         let call = self.send_close(cx, binding, self.target, deadline);
         self.stop_waiting(cx);
@@ -223,10 +195,11 @@ impl Attachment {
 
     /// Ends the attachment without waiting for the broker.
     pub(crate) fn abandon(&mut self, cx: &mut Cx<'_>) {
-        self.leave(cx, true);
+        self.leave(cx, Farewell::Close);
         self.state = State::Ended;
     }
 
+    /// Where it is attached, if it is.
     #[inline]
     pub(crate) fn binding(&self) -> Option<Binding> {
         match self.state {
@@ -268,6 +241,7 @@ impl Attachment {
         self.is_detached() || self.binding().is_some()
     }
 
+    /// The id that the broker may know, as attached or as being opened.
     fn held(&self) -> Option<Binding> {
         match self.state {
             State::Opening(binding, _) | State::Attached(binding, _) => Some(binding),
@@ -275,25 +249,55 @@ impl Attachment {
         }
     }
 
+    /// The protocol has no command that closes a connection to a coordinator.
+    fn needs_close(&self) -> bool {
+        self.attempts.role() != Role::Coordinator
+    }
+
     fn locate(&mut self, cx: &mut Cx<'_>) {
-        self.contested = self.awaited && cx.departures.is_closing(&self.topic);
+        self.attempts.begin(&self.topic, cx.departures);
         let deadline = self.retry.attempt_deadline(cx);
-        self.state =
-            State::Locating(cx.ask(self.target, self.cluster(), deadline, Question::Locate(self.topic.clone())));
+        let call = cx.ask(self.target, self.cluster(), deadline, Lookup::Locate(self.topic.clone()));
+        self.state = State::Locating(call);
     }
 
-    fn open(&mut self, cx: &mut Cx<'_>, route: Route, open: impl FnOnce(WireId, u64) -> Command) -> Change {
-        let (link, deadline) = (cx.link_to(route), self.retry.attempt_deadline(cx));
+    fn open(&mut self, cx: &mut Cx<'_>, route: Route, open: impl FnOnce(WireId, u64) -> Command) {
+        let link = cx.link_to(route);
+        let deadline = self.retry.attempt_deadline(cx);
         let wire = cx.bind(link, self.target);
-        self.state = State::Opening(Binding { link, wire }, cx.call(link, self.target, deadline, |id| open(wire, id)));
-        Change::None
+        let call = cx.call(link, self.target, deadline, |request_id| open(wire, request_id));
+        self.state = State::Opening(Binding { link, wire }, call);
     }
 
-    /// Drops whatever the state holds. With `tell`, the broker hears that the id is closed.
-    fn leave(&mut self, cx: &mut Cx<'_>, tell: bool) {
+    fn open_answered(&mut self, cx: &mut Cx<'_>, binding: Binding, reply: Result<Reply, Error>) -> Change {
+        match reply {
+            Ok(Reply::Command(reply)) => {
+                self.state = State::Attached(binding, cx.io.now());
+                self.retry.succeeded(cx);
+                self.attempts.succeeded();
+                let topic = self.topic.clone();
+                cx.io.log(move || tracing::debug!(%topic, "attached"));
+                Change::Attached(reply)
+            }
+            // Waiting for exclusive access has no deadline, and neither has what follows a lost link meanwhile.
+            Ok(_) => {
+                self.retry.succeeded(cx);
+                Change::None
+            }
+            Err(error) => {
+                // A refusal leaves nothing behind, but after a timeout the broker may still complete the open.
+                let farewell = if error.code().is_some() { Farewell::Silent } else { Farewell::Close };
+                self.leave(cx, farewell);
+                self.failed(cx, error)
+            }
+        }
+    }
+
+    /// Drops whatever the state holds, and becomes idle.
+    fn leave(&mut self, cx: &mut Cx<'_>, farewell: Farewell) {
         if let Some(binding) = self.held() {
             cx.unbind(binding.wire);
-            if tell && self.role != Role::Coordinator {
+            if farewell == Farewell::Close && self.needs_close() {
                 let deadline = cx.operation_deadline();
                 self.send_close(cx, binding, Target::Nobody, deadline);
             }
@@ -303,6 +307,7 @@ impl Attachment {
         self.stop_waiting(cx);
     }
 
+    /// Cancels the back-off or the call that is out, and becomes idle.
     fn stop_waiting(&mut self, cx: &mut Cx<'_>) {
         self.retry.cancel(cx);
         if let State::Locating(call) | State::Opening(_, call) | State::Closing(_, call) =
@@ -317,7 +322,7 @@ impl Attachment {
             let now = cx.io.now();
             cx.departures.open_withdrawn(now, self.topic.clone());
         }
-        cx.call(link, target, deadline, |request_id| match self.role {
+        cx.call(link, target, deadline, |request_id| match self.attempts.role() {
             Role::Producer => {
                 Command::from(pb::CommandCloseProducer { producer_id: wire.0, request_id, ..Default::default() })
             }
@@ -327,16 +332,17 @@ impl Attachment {
 
     fn count_flap(&mut self, cx: &mut Cx<'_>) {
         if let State::Attached(_, since) = self.state {
-            self.flaps = if cx.io.now().since(since) < SETTLED { self.flaps.saturating_add(1) } else { 1 };
+            self.flaps.ended(cx.io.now().since(since));
         }
     }
 
     /// Attaches again: at once, unless attachments keep ending as soon as they are made.
-    fn again(&mut self, cx: &mut Cx<'_>, cause: Error) {
-        let (topic, logged) = (self.topic.clone(), cause.clone());
+    fn attach_again(&mut self, cx: &mut Cx<'_>, cause: Error) {
+        let topic = self.topic.clone();
+        let logged = cause.clone();
         cx.io.log(move || tracing::info!(%topic, cause = %logged, "attaching again"));
-        self.retry.resume_at(self.flaps.saturating_sub(2));
-        if self.flaps > 1 && self.retry.wait(cx, self.target, cause.clone()).is_ok() {
+        self.retry.resume_at(self.flaps.earlier_waits());
+        if self.flaps.is_flapping() && self.retry.wait(cx, self.target, cause.clone()).is_ok() {
             self.state = State::BackingOff;
         } else {
             self.retry.note(cause);
@@ -344,11 +350,14 @@ impl Attachment {
         }
     }
 
+    /// An attempt has failed.
     fn failed(&mut self, cx: &mut Cx<'_>, error: Error) -> Change {
-        let (topic, logged) = (self.topic.clone(), error.clone());
+        let topic = self.topic.clone();
+        let logged = error.clone();
         cx.io.log(move || tracing::debug!(%topic, error = %logged, "could not attach"));
-        self.attempts = self.attempts.saturating_add(1);
-        if self.is_final(cx, &error) || cx.options.max_attempts.is_some_and(|limit| self.attempts >= limit) {
+        let now = cx.io.now();
+        let is_exhausted = self.attempts.count_failure(cx.options.max_attempts);
+        if is_exhausted || self.attempts.is_final(&error, now, &self.topic, cx.departures) {
             return self.end(error);
         }
         match self.retry.wait(cx, self.target, error.clone()) {
@@ -360,20 +369,6 @@ impl Attachment {
         }
     }
 
-    fn is_final(&self, cx: &mut Cx<'_>, error: &Error) -> bool {
-        use ErrorCode::*;
-        let now = cx.io.now();
-        match error.code() {
-            Some(ProducerBusy | ConsumerBusy | ProducerFenced | ConsumerAssignError) if self.contested => false,
-            Some(ProducerBusy | ConsumerBusy) if cx.departures.withdrawn_open_may_linger(now, &self.topic) => false,
-            _ if self.awaited => !error.is_retryable(),
-            Some(TopicNotFound) => matches!(self.role, Role::Producer | Role::Consumer),
-            Some(TopicTerminatedError | ProducerFenced) => self.role == Role::Producer,
-            // "Busy" is usually our own dead connection, and rights or credentials can come back.
-            _ => false,
-        }
-    }
-
     fn end(&mut self, error: Error) -> Change {
         self.state = State::Ended;
         self.retry.note(error.clone());
@@ -381,5 +376,32 @@ impl Attachment {
     }
 }
 
-/// An attachment that lasts this long was a success, even without traffic.
-const SETTLED: Duration = Duration::from_secs(1);
+/// The id by which a broker knows an attachment, and the link on which it does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Binding {
+    pub(crate) link: LinkId,
+    pub(crate) wire: WireId,
+}
+
+/// What the owner must know after a signal.
+pub(crate) enum Change {
+    None,
+    /// The signal is not the attachment's.
+    Foreign(Signal),
+    /// The broker has accepted the open, with this reply.
+    Attached(Box<Command>),
+    /// An attachment or an attempt ended, and another attempt follows.
+    Detached(Error),
+    /// No attempt follows.
+    Failed(Error),
+    Closed(Result<(), Error>),
+}
+
+/// What the broker is told when an id is given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Farewell {
+    /// A close, as the broker may still hold the id.
+    Close,
+    /// Nothing, as the broker has refused the id, closed it, or lost its link.
+    Silent,
+}
