@@ -3,12 +3,25 @@
 use std::time::Duration;
 
 use crate::context::Cx;
+use crate::error::{Error, ErrorKind};
 use crate::signal::Target;
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
-use crate::{Error, ErrorKind};
 
 /// A delay that doubles with each failure, up to a cap.
+///
+/// It paces a client's [attempts to attach](crate::ClientOptions::backoff), and a consumer's
+/// [redeliveries](crate::ConsumerOptions::nack_delay).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_core::Backoff;
+///
+/// let backoff = Backoff::exponential(Duration::from_secs(1), Duration::from_secs(5));
+/// let seconds = [0, 1, 2, 3].map(|earlier_failures| backoff.delay(earlier_failures).as_secs());
+/// assert_eq!(seconds, [1, 2, 4, 5]);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
     first: Duration,
@@ -31,6 +44,7 @@ impl Backoff {
         self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.cap)
     }
 
+    /// `what` is the setting's name, for the error.
     pub(crate) fn check(&self, what: &str) -> Result<(), Error> {
         if self.first > self.cap {
             return Err(Error::settings(format_args!("the {what} starts at {:?}, above its cap", self.first)));
@@ -40,6 +54,9 @@ impl Backoff {
 }
 
 /// The waits between attempts, and the deadline for all of them.
+///
+/// Its owner makes the attempts. It reports a failure with [`failed`](Self::failed), which arms a timer, and passes
+/// its alarms to [`rang`](Self::rang), which says when to try again.
 pub(crate) struct Retry {
     /// With a deadline, only failures that can pass are retried. Without one, all are.
     deadline: Time,
@@ -73,14 +90,17 @@ impl Retry {
     /// Arms the timer for another attempt, whatever the error, if there is time for one.
     pub(crate) fn wait(&mut self, cx: &mut Cx<'_>, target: Target, error: Error) -> Result<(), Error> {
         let now = cx.io.now();
-        // An attempt that the deadline cut short says less than the one before it.
-        if now < self.deadline || error.kind() != ErrorKind::Timeout || self.last.is_none() {
+        // An attempt that the deadline cut short only says "timed out". The failure before it, such as a refused
+        // connection, tells the caller why there was no success in time, so that one is kept.
+        let was_cut_short = now >= self.deadline && error.kind() == ErrorKind::Timeout;
+        if !was_cut_short || self.last.is_none() {
             self.last = Some(error);
         }
         if now >= self.deadline {
             return Err(self.out_of_time());
         }
         let delay = cx.options.backoff.delay(self.failures);
+        // Up to a quarter is taken off at random, so that clients that failed together do not all return together.
         let delay = delay - delay / 4096 * cx.io.random().below(1024);
         self.failures = self.failures.saturating_add(1);
         cx.io.timers().set(&mut self.timer, (now + delay).min(self.deadline), target);
@@ -89,7 +109,10 @@ impl Retry {
 
     /// If `alarm` ends this wait: whether to make another attempt, or the error to end with.
     pub(crate) fn rang(&mut self, cx: &mut Cx<'_>, alarm: Alarm) -> Option<Result<(), Error>> {
-        self.timer.rang(alarm).then(|| if cx.io.now() < self.deadline { Ok(()) } else { Err(self.out_of_time()) })
+        if !self.timer.rang(alarm) {
+            return None;
+        }
+        if cx.io.now() < self.deadline { Some(Ok(())) } else { Some(Err(self.out_of_time())) }
     }
 
     /// Forgets past failures and the deadline.
@@ -107,6 +130,7 @@ impl Retry {
         self.failures = failures;
     }
 
+    /// Records a failure as the latest, without counting it or starting a wait.
     pub(crate) fn note(&mut self, error: Error) {
         self.last = Some(error);
     }
@@ -119,6 +143,7 @@ impl Retry {
         self.last.as_ref()
     }
 
+    /// The error to end with at the deadline: always a timeout, with the latest failure as its cause if that is not one.
     fn out_of_time(&self) -> Error {
         match &self.last {
             Some(error) if error.kind() == ErrorKind::Timeout => error.clone(),

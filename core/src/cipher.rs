@@ -1,16 +1,17 @@
-//! AES-256-GCM, with the tag after the ciphertext and no associated data.
+//! The cipher of Pulsar's end-to-end encryption: AES-256-GCM, with the tag after the ciphertext and no associated data.
+//!
+//! Without the cargo feature `encryption`, the same functions exist and fail, so that their callers need no `cfg`.
 
 pub(crate) use implementation::{open, seal};
 
-use crate::Error;
+use crate::error::Error;
 
+/// The bytes of the authentication tag, by which a ciphertext is longer than its plain text.
 pub(crate) const TAG_LEN: usize = 16;
 
+/// Refuses settings that ask for encryption in a build that has none.
 pub(crate) fn check_available() -> Result<(), Error> {
-    match cfg!(feature = "encryption") {
-        true => Ok(()),
-        false => Err(unavailable()),
-    }
+    if cfg!(feature = "encryption") { Ok(()) } else { Err(unavailable()) }
 }
 
 fn unavailable() -> Error {
@@ -23,10 +24,10 @@ mod implementation {
     use aws_lc_rs::error::Unspecified;
 
     use super::TAG_LEN;
+    use crate::error::{Error, ErrorKind};
     use crate::keys::{DataKey, NONCE_LEN};
-    use crate::{Error, ErrorKind};
 
-    /// Fills the empty buffer `sealed`.
+    /// Encrypts `plain` into the empty buffer `sealed`, and gives the buffer back.
     pub(crate) fn seal(
         key: &DataKey,
         nonce: [u8; NONCE_LEN],
@@ -43,7 +44,8 @@ mod implementation {
         Ok(sealed)
     }
 
-    /// Appends the plain text to `out`.
+    /// Decrypts `sealed`, and appends the plain text to `out`. It is decrypted where it lies in `out`, and the tag is
+    /// then cut off.
     pub(crate) fn open(key: &DataKey, nonce: &[u8], sealed: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
         let start = out.len();
         out.extend_from_slice(sealed);
@@ -78,10 +80,11 @@ mod implementation {
 
 #[cfg(not(feature = "encryption"))]
 mod implementation {
-    use crate::Error;
+    use crate::error::Error;
     use crate::keys::{DataKey, NONCE_LEN};
 
     pub(crate) fn seal(key: &DataKey, _: [u8; NONCE_LEN], _: &[u8], _: Vec<u8>) -> Result<Vec<u8>, Error> {
+        // Nothing else reads the key in such a build, which the compiler would report as dead code.
         let _ = &key.0;
         Err(super::unavailable())
     }

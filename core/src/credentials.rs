@@ -6,10 +6,22 @@ use geminga_proto::internal::base64;
 use zeroize::Zeroizing;
 
 /// An authentication method's name and its data. `Debug` does not show the data.
+///
+/// ```
+/// use geminga_core::{ClientOptions, Credentials};
+///
+/// // A token from a file usually ends in a line break.
+/// let credentials = Credentials::token("secret\n");
+/// assert_eq!(credentials.http_header(), Some(("Authorization", "Bearer secret")));
+///
+/// let options = ClientOptions::new("pulsar://localhost:6650").credentials(credentials);
+/// assert!(!format!("{options:?}").contains("secret"));
+/// ```
 #[derive(Clone)]
 pub struct Credentials {
     method: String,
     data: Zeroizing<Vec<u8>>,
+    /// The name and the value of the HTTP header, for a method that has one.
     header: Option<(String, Zeroizing<String>)>,
 }
 
@@ -21,6 +33,7 @@ impl Credentials {
 
     /// A token, such as a JWT or an OAuth2 access token. White space around it is dropped.
     pub fn token(token: impl AsRef<str>) -> Self {
+        // A token often comes from a file, which some editors start with a byte order mark.
         let token = token.as_ref().trim_start_matches('\u{feff}').trim();
         Self::new("token", token).with_http_header("Authorization", format!("Bearer {token}"))
     }
@@ -54,6 +67,7 @@ impl Credentials {
         self.header.as_ref().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    /// A copy of the data for a command. It too is zeroed when it is dropped.
     pub(crate) fn data(&self) -> bytes::Bytes {
         bytes::Bytes::from_owner(self.data.clone())
     }

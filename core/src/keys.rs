@@ -1,4 +1,9 @@
-//! Data keys for end-to-end encryption. The core seals and opens payloads; wrapping a key is a request.
+//! Data keys for end-to-end encryption.
+//!
+//! A producer encrypts (*seals*) payloads with a symmetric *data key*. Each message carries that key once for each
+//! recipient, encrypted (*wrapped*) with the recipient's public key. The core seals and opens payloads itself. It has
+//! neither a secure random source nor a store of keys, so making, wrapping and unwrapping a data key are requests to
+//! the event loop.
 
 use std::fmt;
 
@@ -96,8 +101,12 @@ impl SealingKey {
     }
 
     /// The nonce for piece `piece` of the entry that is the `entry`th to be sealed with this key.
+    ///
+    /// GCM is broken by a nonce that is used twice under one key. The two numbers together are as long as a nonce, and
+    /// XOR with the first nonce keeps different pairs different.
     pub(crate) fn nonce(&self, entry: u64, piece: u32) -> [u8; NONCE_LEN] {
         let count = (u128::from(entry) << 32 | u128::from(piece)).to_be_bytes();
+        // The first 4 of the 16 bytes are always zero.
         std::array::from_fn(|at| self.first_nonce[at] ^ count[4 + at])
     }
 }

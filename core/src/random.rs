@@ -1,6 +1,6 @@
 //! Repeatable randomness for jitter, names and routing. Nothing secret comes from here.
 
-/// The SplitMix64 generator.
+/// The SplitMix64 generator. Its whole state is the seed that the client is given, so a run can be replayed.
 pub(crate) struct Random(u64);
 
 impl Random {
@@ -17,6 +17,27 @@ impl Random {
 
     /// A number below `bound`, or 0 if there is none.
     pub(crate) fn below(&mut self, bound: u32) -> u32 {
+        // 32 random bits are a fraction below 1, in fixed point. Its product with `bound` is below `bound`.
         (((self.next() >> 32) * u64::from(bound)) >> 32) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sequence_is_splitmix64s() {
+        let mut random = Random::new(0);
+        assert_eq!(random.next(), 0xe220_a839_7b1d_cdaf);
+        assert_eq!(random.next(), 0x6e78_9e6a_a1b9_65f4);
+    }
+
+    #[test]
+    fn every_number_below_the_bound_comes_and_no_other() {
+        let mut random = Random::new(7);
+        let drawn: std::collections::BTreeSet<u32> = (0..200).map(|_| random.below(3)).collect();
+        assert_eq!(Vec::from_iter(drawn), [0, 1, 2]);
+        assert_eq!(random.below(0), 0);
     }
 }

@@ -1,4 +1,7 @@
 //! A schema as the broker stores it.
+//!
+//! The client passes one on without looking into its definition, so this needs no cargo feature. Writing and reading
+//! values by it is the job of the module `schema`.
 
 use std::sync::Arc;
 
@@ -8,6 +11,18 @@ use geminga_proto::internal::pb;
 use crate::options::{from_pairs, set_pair, to_pairs};
 
 /// A schema as the broker stores it: a type, a definition and properties. Cloning is cheap.
+///
+/// ```
+/// use geminga_core::{ProducerOptions, SchemaInfo, SchemaKind};
+///
+/// // Register a schema for payloads that the program encodes by itself.
+/// let definition = r#"{"type": "record", "name": "Order", "fields": [{"name": "id", "type": "long"}]}"#;
+/// let info = SchemaInfo::new(SchemaKind::Avro, definition).with_property("owner", "billing");
+/// assert_eq!(info.kind().name(), "AVRO");
+/// assert_eq!(info.property("owner"), Some("billing"));
+///
+/// let options = ProducerOptions::new("orders").schema(info);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SchemaInfo(Arc<Inner>);
 
@@ -90,6 +105,8 @@ impl SchemaInfo {
     }
 }
 
+/// Writes [`SchemaKind`] and its conversions from one table. A row has the number on the wire, the variant, the Java
+/// client's name for the type, and the documentation.
 macro_rules! kinds {
     ($($number:literal $variant:ident $name:literal $doc:literal,)*) => {
         /// Pulsar's schema types.
@@ -160,4 +177,25 @@ kinds! {
     20 ProtobufNative "PROTOBUF_NATIVE" "Protocol Buffers, described by their own descriptors.",
     21 AutoConsume "AUTO_CONSUME" "Whatever the topic has. Only a consumer can ask for it.",
     22 External "EXTERNAL" "Managed by a registry outside Pulsar.",
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_on_the_wire_is_kept() {
+        for number in -1..30 {
+            assert_eq!(SchemaKind::from_wire(number).to_wire(), number);
+        }
+    }
+
+    #[test]
+    fn the_first_of_two_properties_with_one_name_is_kept() {
+        let mut wire = SchemaInfo::new(SchemaKind::String, "").to_wire();
+        wire.properties = to_pairs(&[("a".to_owned(), "1".to_owned()), ("a".to_owned(), "2".to_owned())]);
+        let info = SchemaInfo::from_wire(wire);
+        assert_eq!(info.properties().len(), 1);
+        assert_eq!(info.property("a"), Some("1"));
+    }
 }

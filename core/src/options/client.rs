@@ -1,9 +1,32 @@
+//! The settings that hold for every producer and consumer of a client: where the cluster is, and how to reach it.
+
 use std::time::Duration;
 
 use super::{require, set_pair};
-use crate::{Backoff, Credentials, Error};
+use crate::backoff::Backoff;
+use crate::credentials::Credentials;
+use crate::error::Error;
 
 /// Settings for a whole client.
+///
+/// They are checked when the client is made. A URL alone converts into the defaults for that cluster.
+///
+/// ```
+/// use std::time::{Duration, Instant, SystemTime};
+///
+/// use geminga_core::{Client, ClientOptions, Credentials, ErrorKind};
+///
+/// let options = ClientOptions::new("pulsar://pulsar.example.com:6650")
+///     .credentials(Credentials::token("a token"))
+///     .operation_timeout(Duration::from_secs(10))
+///     .send_budget(16 << 20);
+///
+/// let clock = || (Instant::now(), SystemTime::now());
+/// assert!(Client::new(&clock, options.clone(), 7).is_ok());
+///
+/// let refusal = Client::new(&clock, options.connections_per_broker(0), 7).err();
+/// assert_eq!(refusal.map(|error| error.kind()), Some(ErrorKind::InvalidSettings));
+/// ```
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
     pub(crate) url: String,
@@ -132,8 +155,12 @@ impl ClientOptions {
         require(!self.backoff.delay(0).is_zero(), "the back-off must start at more than zero")?;
         require(self.max_attempts != Some(0), "the limit on attempts must be at least 1")?;
         require(self.connections_per_broker > 0, "there must be at least one connection per broker")?;
-        let back_after = self.failover.as_ref().and_then(|failover| failover.back_after);
-        require(back_after != Some(Duration::ZERO), "the time before switching back must be more than zero")?;
+        if let Some(failover) = &self.failover {
+            require(
+                failover.back_after != Some(Duration::ZERO),
+                "the time before switching back must be more than zero",
+            )?;
+        }
         self.backoff.check("back-off")
     }
 }
@@ -144,9 +171,11 @@ impl<T: Into<String>> From<T> for ClientOptions {
     }
 }
 
+/// Where a connection gets its credentials.
 #[derive(Clone, Debug)]
 pub(crate) enum CredentialSource {
     Fixed(Credentials),
+    /// The event loop is asked on each connection and each challenge.
     Requested,
 }
 
@@ -154,6 +183,21 @@ pub(crate) enum CredentialSource {
 ///
 /// Unsettled sends go to the cluster in use. Message ids belong to one cluster, so ids from before a switch can no
 /// longer be acknowledged, and readers go on from the publish time of their last message.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_core::{ClientOptions, Failover};
+///
+/// // Go west after 10 s without the east, and return once the east has been up for 5 minutes.
+/// let west = Failover::to("pulsar://west.example.com:6650")
+///     .after(Duration::from_secs(10))
+///     .back_after(Duration::from_secs(300));
+/// let options = ClientOptions::new("pulsar://east.example.com:6650").failover(west);
+/// # let clock = || (std::time::Instant::now(), std::time::SystemTime::now());
+/// # geminga_core::Client::new(&clock, options, 7)?;
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Failover {
     pub(crate) url: String,

@@ -1,11 +1,34 @@
+//! The settings of a consumer: its subscription, and what becomes of acks and nacks. Those that it shares with
+//! readers are in [`Intake`].
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::dead_letter::DeadLetter;
 use super::intake::intake_setters;
 use super::{Intake, Topics, require};
-use crate::{Backoff, DeadLetter, Error};
+use crate::backoff::Backoff;
+use crate::error::Error;
 
 /// Settings for a consumer.
+///
+/// They are checked when the consumer is opened.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_core::{Backoff, ConsumerOptions, InitialPosition, SubscriptionType};
+///
+/// // One of several workers. Each key goes to one of them, and a message that fails comes back ever more slowly.
+/// let options = ConsumerOptions::new("orders", "billing")
+///     .subscription_type(SubscriptionType::KeyShared)
+///     .initial_position(InitialPosition::Earliest)
+///     .nack_delay(Backoff::exponential(Duration::from_secs(1), Duration::from_secs(60)))
+///     .queue_size(100);
+/// # let clock = || (std::time::Instant::now(), std::time::SystemTime::now());
+/// # geminga_core::Client::new(&clock, "pulsar://localhost:6650", 7)?.open_consumer(&clock, options)?;
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ConsumerOptions {
     pub(crate) intake: Intake,
@@ -118,26 +141,34 @@ impl ConsumerOptions {
         require(key_shared || self.sticky_ranges.is_none(), "sticky ranges need a Key_Shared subscription")?;
         require(key_shared || !self.allow_out_of_order, "out-of-order delivery needs a Key_Shared subscription")?;
         require(self.durable || self.replicated != Some(true), "only a durable subscription can be replicated")?;
+        // SUBSCRIBE carries the priority as a signed 32-bit number.
         require(self.priority <= i32::MAX as u32, "the priority must be below 2^31")?;
         require(self.ack_group_size > 0, "an ack group must hold at least one entry")?;
         require(self.ack_timeout != Some(Duration::ZERO), "the ack timeout must be more than zero; None turns it off")?;
         self.nack_delay.check("nack delay")?;
-        self.sticky_ranges.as_deref().map_or(Ok(()), check_ranges)?;
-        self.dead_letter.as_ref().map_or(Ok(()), |policy| policy.check(&self.intake))
+        if let Some(ranges) = &self.sticky_ranges {
+            check_sticky_ranges(ranges)?;
+        }
+        if let Some(policy) = &self.dead_letter {
+            policy.check(&self.intake)?;
+        }
+        Ok(())
     }
 }
 
-fn check_ranges(ranges: &[RangeInclusive<u16>]) -> Result<(), Error> {
+fn check_sticky_ranges(ranges: &[RangeInclusive<u16>]) -> Result<(), Error> {
     require(!ranges.is_empty(), "the list of sticky ranges is empty")?;
     if let Some(range) = ranges.iter().find(|range| range.is_empty()) {
         return Err(Error::settings(format_args!("the sticky range {range:?} ends before it starts")));
     }
     let mut sorted: Vec<_> = ranges.iter().collect();
     sorted.sort_by_key(|range| range.start());
-    match sorted.windows(2).find(|pair| pair[0].end() >= pair[1].start()) {
-        Some(pair) => Err(Error::settings(format_args!("the sticky ranges {:?} and {:?} overlap", pair[0], pair[1]))),
-        None => Ok(()),
+    for pair in sorted.windows(2) {
+        if pair[0].end() >= pair[1].start() {
+            return Err(Error::settings(format_args!("the sticky ranges {:?} and {:?} overlap", pair[0], pair[1])));
+        }
     }
+    Ok(())
 }
 
 /// How a subscription's consumers share its messages.
@@ -170,4 +201,17 @@ pub enum InitialPosition {
     Latest,
     /// With the oldest message that the topic still has.
     Earliest,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sticky_ranges_may_touch_but_not_share_a_slot() {
+        assert!(check_sticky_ranges(&[10..=19, 0..=9]).is_ok());
+        assert!(check_sticky_ranges(&[10..=19, 0..=10]).is_err());
+        assert!(check_sticky_ranges(&[]).is_err());
+        assert!(check_sticky_ranges(&[RangeInclusive::new(9, 0)]).is_err());
+    }
 }

@@ -1,10 +1,28 @@
+//! A consumer's policy for messages that keep failing.
+
 use geminga_proto::TopicName;
 
-use super::{Intake, require};
-use crate::{Encryption, Error};
+use super::{Encryption, Intake, require};
+use crate::error::Error;
 
 /// What happens to a message that keeps failing: it is copied to a dead-letter topic, and acknowledged once the copy
 /// is stored. A nack and an ack timeout each count as a failure.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga_core::{Backoff, ConsumerOptions, DeadLetter, SubscriptionType};
+///
+/// // Five attempts, 10 s apart. Then the message waits in `failed-orders` for the subscription `support`.
+/// let policy = DeadLetter::after_attempts(5).topic("failed-orders").initial_subscription("support");
+/// let options = ConsumerOptions::new("orders", "billing")
+///     .subscription_type(SubscriptionType::Shared)
+///     .nack_delay(Backoff::fixed(Duration::from_secs(10)))
+///     .dead_letter(policy);
+/// # let clock = || (std::time::Instant::now(), std::time::SystemTime::now());
+/// # geminga_core::Client::new(&clock, "pulsar://localhost:6650", 7)?.open_consumer(&clock, options)?;
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
     pub(crate) max_attempts: u32,
@@ -50,7 +68,10 @@ impl DeadLetter {
         /// name and `SUBSCRIPTION-DLQ` are also used for a listed topic, if its namespace already has them.
         through_retry_topic(on: bool) |this| this.through_retry_topic = on;
         /// Sends failed messages through a retry topic of this name.
-        retry_topic(topic: impl Into<String>) |this| (this.through_retry_topic, this.retry_topic) = (true, Some(topic.into()));
+        retry_topic(topic: impl Into<String>) |this| {
+            this.through_retry_topic = true;
+            this.retry_topic = Some(topic.into());
+        };
         /// The subscription that is created on the dead-letter topic, so that the broker keeps the copies. If the broker
         /// refuses one that is named here, no copy is made. Default: one with the name of the consumer's own, and none
         /// if the broker refuses that.
@@ -91,6 +112,9 @@ impl DeadLetter {
         for topic in [&self.topic, &self.retry_topic].into_iter().flatten() {
             require(TopicName::parse(topic)?.is_persistent(), "dead-letter and retry topics must be persistent")?;
         }
-        self.encryption.as_ref().map_or(Ok(()), Encryption::check)
+        if let Some(encryption) = &self.encryption {
+            encryption.check()?;
+        }
+        Ok(())
     }
 }

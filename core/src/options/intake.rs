@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use super::require;
-use crate::{Error, SchemaInfo, cipher};
+use crate::cipher;
+use crate::error::Error;
+use crate::schema_info::SchemaInfo;
 
+/// What is received, and how: the topics, the receive queue, chunks, decryption and schemas. The setters that
+/// `intake_setters!` writes say what each field means.
 #[derive(Clone, Debug)]
 pub(crate) struct Intake {
     pub(crate) topics: Topics,
@@ -27,6 +31,7 @@ pub(crate) struct Intake {
     pub(crate) fetch_schemas: bool,
 }
 
+/// The topics to receive from, as the caller wrote them. They are parsed when the consumer is opened.
 #[derive(Clone, Debug)]
 pub(crate) enum Topics {
     Listed(Vec<String>),
@@ -71,11 +76,15 @@ impl Intake {
         require(self.max_incomplete > 0, "there must be room for at least one incomplete chunked message")?;
         require(!self.chunk_expiry.is_zero(), "the expiry of chunks must be more than zero")?;
         require(self.max_message_size <= i32::MAX as usize, "the largest message must be under 2 GiB")?;
-        self.decryption.map_or(Ok(()), |_| cipher::check_available())
+        if self.decryption.is_some() {
+            cipher::check_available()?;
+        }
+        Ok(())
     }
 }
 
-/// Writes the setters of [`Intake`] for a type that has one in `$($path).+`.
+/// Writes the setters of [`Intake`] for a type that has one at the given path of fields, such as `consumer.intake`.
+/// Consumers and readers thus get the same setters, with the same documentation, from one text.
 macro_rules! intake_setters {
     ($($path:ident).+) => {
         setters! {

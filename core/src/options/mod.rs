@@ -1,6 +1,11 @@
-//! Settings, one type per thing. They are checked when the thing is opened.
+//! Settings, with one type for each thing that can be opened.
+//!
+//! These are plain records. A setter never fails: a type's `check` looks at all its settings together when the thing
+//! is opened, because many rules concern two settings, which the caller may give in either order.
 
-/// Writes a chainable setter.
+/// Writes chainable setters. `name(argument: Type) |this| assignment;` becomes
+/// `pub fn name(self, argument: Type) -> Self`. Each entry names its own `this`, because macro hygiene keeps a `self`
+/// that is declared here from the caller's code.
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($argument:ident: $kind:ty) |$this:ident| $body:expr;)*) => {$(
         $(#[$doc])*
@@ -31,23 +36,40 @@ pub use self::intake::{DecryptionFailure, TopicDomains};
 pub(crate) use self::intake::{Intake, Topics};
 pub use self::producer::{AccessMode, Batching, Chunking, Encryption, KeyBatching, ProducerOptions};
 pub use self::reader::{ReaderOptions, StartAt};
-use crate::Error;
+use crate::error::Error;
 
-/// Refuses a setting unless `holds`.
+/// Refuses a setting unless `holds`, with `otherwise` as the error's text.
 pub(crate) fn require(holds: bool, otherwise: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::settings(otherwise)) }
 }
 
-/// A broker closes the socket when a name comes twice, so a later value replaces an earlier one.
+/// Sets a property. A broker closes the socket when a command has the same name twice, so a later value replaces an
+/// earlier one.
 pub(crate) fn set_pair(pairs: &mut Vec<(String, String)>, name: String, value: String) {
     pairs.retain(|(other, _)| *other != name);
     pairs.push((name, value));
 }
 
+/// Properties as commands carry them.
 pub(crate) fn to_pairs(pairs: &[(String, String)]) -> Vec<pb::KeyValue> {
     pairs.iter().map(|(key, value)| pb::KeyValue { key: key.clone(), value: value.clone() }).collect()
 }
 
+/// Properties as the public API shows them.
 pub(crate) fn from_pairs(pairs: &[pb::KeyValue]) -> Vec<(String, String)> {
     pairs.iter().map(|pair| (pair.key.clone(), pair.value.clone())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_property_replaces_one_of_the_same_name() {
+        let mut pairs = Vec::new();
+        set_pair(&mut pairs, "team".to_owned(), "billing".to_owned());
+        set_pair(&mut pairs, "zone".to_owned(), "west".to_owned());
+        set_pair(&mut pairs, "team".to_owned(), "search".to_owned());
+        assert_eq!(pairs, [("zone".to_owned(), "west".to_owned()), ("team".to_owned(), "search".to_owned())]);
+    }
 }

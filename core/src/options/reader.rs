@@ -1,12 +1,31 @@
+//! The settings of a reader. A reader is a consumer on a non-durable subscription that keeps its own position, so its
+//! settings hold a consumer's, and offer only those that apply.
+
 use std::time::SystemTime;
 
 use geminga_proto::MessageId;
 
 use super::Topics;
+use super::consumer::ConsumerOptions;
 use super::intake::intake_setters;
-use crate::{ConsumerOptions, SavedPosition};
+use crate::SavedPosition;
 
 /// Settings for a reader or a table view.
+///
+/// They are checked when the reader is opened. A topic's name alone converts into the defaults for that topic.
+///
+/// ```
+/// use std::time::{Duration, SystemTime};
+///
+/// use geminga_core::{ReaderOptions, StartAt};
+///
+/// // Replay the last hour, and end with what the topic has when the reader is opened.
+/// let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+/// let options = ReaderOptions::new("orders").start(StartAt::Time(an_hour_ago)).stop_at_end(true);
+/// # let clock = || (std::time::Instant::now(), SystemTime::now());
+/// # geminga_core::Client::new(&clock, "pulsar://localhost:6650", 7)?.open_reader(&clock, options)?;
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ReaderOptions {
     pub(crate) consumer: ConsumerOptions,

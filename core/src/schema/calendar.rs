@@ -1,4 +1,7 @@
 //! Dates and times without a zone, in the range of Java's, and their ISO 8601 text.
+//!
+//! Pulsar's schemas need such types, and std has none. They hold only what travels, a count of days or nanoseconds, so
+//! that a program can convert them to those of whichever time library it uses.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,17 +10,46 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::invalid;
-use crate::Error;
+use crate::error::Error;
 
 /// A day of the Gregorian calendar. As text, and to serde, it is like `2024-02-29`.
+///
+/// ```
+/// use geminga_core::schema::LocalDate;
+///
+/// let leap_day: LocalDate = "2024-02-29".parse()?;
+/// let next = LocalDate::from_days(leap_day.days() + 1).unwrap();
+/// assert_eq!(next.to_string(), "2024-03-01");
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocalDate(i64);
 
 /// A time of day, to the nanosecond. As text, and to serde, it is like `12:34:56.789`.
+///
+/// ```
+/// use geminga_core::schema::LocalTime;
+///
+/// let time: LocalTime = "00:00:01.5".parse()?;
+/// assert_eq!(time.nanos(), 1_500_000_000);
+/// assert_eq!(time.to_string(), "00:00:01.500");
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocalTime(i64);
 
 /// A day and a time of it. As text, and to serde, it is like `2024-02-29T12:34:56.789`.
+///
+/// ```
+/// use geminga_core::schema::{LocalDateTime, Schema};
+///
+/// let departure: LocalDateTime = "2024-02-29T12:34".parse()?;
+/// assert_eq!(departure.date().to_string(), "2024-02-29");
+///
+/// let schema = Schema::local_date_time();
+/// assert_eq!(schema.decode_outgoing(&schema.encode(&departure)?)?, departure);
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocalDateTime(LocalDate, LocalTime);
 
@@ -35,12 +67,17 @@ impl LocalDate {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        // From the right, as a year can have a minus sign.
         let (rest, day) = text.rsplit_once('-')?;
-        let (year, month) = rest.rsplit_once('-')?;
-        let year = year.parse().ok().filter(|number| year.len() >= 4 && (-MAX_YEAR..=MAX_YEAR).contains(number))?;
-        let (before, lengths) = (two_digits(month, 13)?.checked_sub(1)? as usize, months(year));
-        let day = two_digits(day, lengths[before] as u32 + 1)?.checked_sub(1)?;
-        Some(Self(first_of(year) + lengths[..before].iter().sum::<i64>() + i64::from(day)))
+        let (year_text, month) = rest.rsplit_once('-')?;
+        let year: i64 = year_text.parse().ok()?;
+        if year_text.len() < 4 || !(-MAX_YEAR..=MAX_YEAR).contains(&year) {
+            return None;
+        }
+        let lengths = month_lengths(year);
+        let months_before = two_digits(month, 13)?.checked_sub(1)? as usize;
+        let days_before = two_digits(day, lengths[months_before] as u32 + 1)?.checked_sub(1)?;
+        Some(Self(first_of(year) + lengths[..months_before].iter().sum::<i64>() + i64::from(days_before)))
     }
 }
 
@@ -63,8 +100,10 @@ impl LocalTime {
         let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "00"));
         let (seconds, fraction) = seconds.split_once('.').unwrap_or((seconds, "0"));
         let whole = (two_digits(hours, 24)? * 60 + two_digits(minutes, 60)?) * 60 + two_digits(seconds, 60)?;
-        let is_valid = (1..=9).contains(&fraction.len()) && !fraction.starts_with('+');
-        let nanos = fraction.parse::<u32>().ok().filter(|_| is_valid)? * 10u32.pow(9 - fraction.len() as u32);
+        if !(1..=9).contains(&fraction.len()) || fraction.starts_with('+') {
+            return None;
+        }
+        let nanos = fraction.parse::<u32>().ok()? * 10u32.pow(9 - fraction.len() as u32);
         Some(Self(i64::from(whole) * NANOS_PER_SECOND + i64::from(nanos)))
     }
 }
@@ -85,17 +124,16 @@ impl LocalDateTime {
         self.1
     }
 
+    /// The moment this many nanoseconds after 1970 began, if its year is in range.
     pub(super) fn from_nanos(nanos: i128) -> Option<Self> {
         let day = i128::from(NANOS_PER_DAY);
-        Some(Self(
-            LocalDate::from_days(nanos.div_euclid(day).try_into().ok()?)?,
-            LocalTime(nanos.rem_euclid(day) as i64),
-        ))
+        let date = LocalDate::from_days(nanos.div_euclid(day).try_into().ok()?)?;
+        Some(Self(date, LocalTime(nanos.rem_euclid(day) as i64)))
     }
 
     /// Since 1970 began.
     pub(super) fn nanos(self) -> i128 {
-        i128::from(self.0.0) * i128::from(NANOS_PER_DAY) + i128::from(self.1.0)
+        i128::from(self.date().days()) * i128::from(NANOS_PER_DAY) + i128::from(self.time().nanos())
     }
 
     /// In UTC.
@@ -107,7 +145,8 @@ impl LocalDateTime {
     }
 
     pub(super) fn to_system_time(self) -> Option<SystemTime> {
-        let (nanos, second) = (self.nanos(), NANOS_PER_SECOND as u128);
+        let nanos = self.nanos();
+        let second = NANOS_PER_SECOND as u128;
         let distance = Duration::new((nanos.unsigned_abs() / second) as u64, (nanos.unsigned_abs() % second) as u32);
         if nanos < 0 {
             SystemTime::UNIX_EPOCH.checked_sub(distance)
@@ -141,12 +180,24 @@ impl fmt::Display for LocalDate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // 400 years have 146,097 days, which puts this within a year.
         let near = 1970 + (self.0 * 400).div_euclid(146_097);
-        let year = [near + 1, near].into_iter().find(|&year| first_of(year) <= self.0).unwrap_or(near - 1);
-        let (mut month, mut day) = (0, self.0 - first_of(year));
-        while day >= months(year)[month] {
-            (day, month) = (day - months(year)[month], month + 1);
+        let mut year = near + 1;
+        while first_of(year) > self.0 {
+            year -= 1;
         }
-        if (0..=9999).contains(&year) { write!(f, "{year:04}") } else { write!(f, "{year:+05}") }?;
+        // Both count from 0.
+        let mut month = 0;
+        let mut day = self.0 - first_of(year);
+        let lengths = month_lengths(year);
+        while day >= lengths[month] {
+            day -= lengths[month];
+            month += 1;
+        }
+        // ISO 8601 gives a sign to any year that four digits do not hold.
+        if (0..=9999).contains(&year) {
+            write!(f, "{year:04}")?;
+        } else {
+            write!(f, "{year:+05}")?;
+        }
         write!(f, "-{:02}-{:02}", month + 1, day + 1)
     }
 }
@@ -170,6 +221,8 @@ impl fmt::Display for LocalDateTime {
     }
 }
 
+/// Makes each type text to `FromStr` and to serde. The text is wrapped in a newtype with a name of its own, which other
+/// formats ignore, and by which a derived Avro schema gives it a logical type in place of `string`.
 macro_rules! as_text {
     ($($kind:ident $name:ident $example:literal,)*) => {$(
         /// The name by which a derived schema knows the type.
@@ -223,14 +276,47 @@ fn first_of(year: i64) -> i64 {
     (year - 1970) * 365 + leap_days(year - 1) - leap_days(1969)
 }
 
-fn months(year: i64) -> [i64; 12] {
-    [31, first_of(year + 1) - first_of(year) - 337, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+fn month_lengths(year: i64) -> [i64; 12] {
+    let is_leap = first_of(year + 1) - first_of(year) == 366;
+    let february = if is_leap { 29 } else { 28 };
+    [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 }
 
+/// A number of exactly two digits that is below `limit`.
 fn two_digits(text: &str, limit: u32) -> Option<u32> {
-    text.parse().ok().filter(|&number| text.len() == 2 && !text.starts_with('+') && number < limit)
+    // `parse` would take a plus sign.
+    if text.len() != 2 || text.starts_with('+') {
+        return None;
+    }
+    text.parse().ok().filter(|&number| number < limit)
 }
 
 const MAX_YEAR: i64 = 999_999_999;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub(super) const NANOS_PER_DAY: i64 = 86_400 * NANOS_PER_SECOND;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_comes_back_from_its_text() {
+        let ends = [first_of(-MAX_YEAR), first_of(MAX_YEAR + 1) - 1];
+        for days in (-800_000..800_000).step_by(997).chain(ends) {
+            let date = LocalDate::from_days(days).unwrap();
+            assert_eq!(LocalDate::parse(&date.to_string()), Some(date));
+        }
+    }
+
+    #[test]
+    fn only_every_fourth_century_has_a_leap_day() {
+        assert_eq!(LocalDate::parse("2000-02-29").map(LocalDate::days), Some(11_016));
+        assert_eq!(LocalDate::parse("1900-02-29"), None);
+    }
+
+    #[test]
+    fn an_offset_is_taken_off() {
+        assert_eq!(LocalDateTime::parse_instant("1970-01-01T01:00:00+01:00").unwrap(), 0);
+        assert!(LocalDateTime::parse_instant("1970-01-01T01:00:00").is_err());
+    }
+}

@@ -1,18 +1,55 @@
-//! What a schema is made of: a codec for the payload, or a format, which also has a say in nulls and keys.
+//! Codecs: schemas that concern only the payload. The built-in types use the same trait as a program's own.
 
-use std::borrow::Cow;
-
-use geminga_proto::internal::base64;
-
+use super::format::{Draft, Format, Raw, unexpected_null};
 use super::{Schema, invalid};
-use crate::{Error, Message, Outgoing, SchemaInfo, SchemaKind};
+use crate::error::Error;
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
 /// An encoding of your own, for [`Schema::custom`].
+///
+/// ```
+/// use std::net::Ipv4Addr;
+///
+/// use geminga_core::schema::{Codec, Schema};
+/// use geminga_core::{Error, ErrorKind};
+///
+/// /// An address as its four bytes.
+/// struct Octets;
+///
+/// impl Codec<Ipv4Addr> for Octets {
+///     fn encode(&self, address: &Ipv4Addr, out: &mut Vec<u8>) -> Result<(), Error> {
+///         out.extend(address.octets());
+///         Ok(())
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<Ipv4Addr, Error> {
+///         match <[u8; 4]>::try_from(bytes) {
+///             Ok(octets) => Ok(Ipv4Addr::from(octets)),
+///             Err(_) => Err(Error::new(ErrorKind::Schema, "an address has four bytes")),
+///         }
+///     }
+/// }
+///
+/// let schema = Schema::<Ipv4Addr>::custom(Octets);
+/// let message = schema.encode(&Ipv4Addr::LOCALHOST)?;
+/// assert_eq!(message.payload(), Some(&[127u8, 0, 0, 1][..]));
+/// assert_eq!(schema.decode_outgoing(&message)?, Ipv4Addr::LOCALHOST);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Codec<T>: Send + Sync + 'static {
     /// Appends the value's bytes to `out`, and leaves what is already there.
+    ///
+    /// # Errors
+    ///
+    /// Any, for a value that cannot be written. Nothing is sent then.
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), Error>;
 
     /// Reads a whole payload.
+    ///
+    /// # Errors
+    ///
+    /// Any, for bytes that are no value. [`Schema::decode`] reports its text as
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema).
     fn decode(&self, bytes: &[u8]) -> Result<T, Error>;
 
     /// What to register with the broker. By default, nothing.
@@ -22,6 +59,10 @@ pub trait Codec<T>: Send + Sync + 'static {
 
     /// What reads the messages of a writer with this schema, if not this codec. It is asked once per version. With
     /// `None`, a writer of another [kind](SchemaInfo::kind) than a registered codec's is refused.
+    ///
+    /// # Errors
+    ///
+    /// Any, for a writer whose messages cannot be read. Each of them then fails with its text.
     fn resolve(&self, writer: &SchemaInfo) -> Result<Option<Schema<T>>, Error> {
         let _ = writer;
         Ok(None)
@@ -41,23 +82,16 @@ impl<T: 'static> Schema<T> {
     }
 }
 
-pub(super) trait Format<T>: Send + Sync {
-    fn encode(&self, value: &T, draft: &mut Draft<'_>) -> Result<(), Error>;
-    fn decode(&self, raw: Raw<'_>) -> Result<T, Error>;
-    fn info(&self) -> Option<SchemaInfo>;
-    fn resolve(&self, writer: &SchemaInfo) -> Result<Option<Schema<T>>, Error>;
-    fn needs_writer(&self) -> bool;
-}
-
+/// A codec as a format: it never writes a null or a key, and cannot read a null.
 struct Payload<C>(C);
 
 impl<T, C: Codec<T>> Format<T> for Payload<C> {
     fn encode(&self, value: &T, draft: &mut Draft<'_>) -> Result<(), Error> {
-        self.0.encode(value, draft.payload)
+        self.0.encode(value, draft.payload_mut())
     }
 
     fn decode(&self, raw: Raw<'_>) -> Result<T, Error> {
-        self.0.decode(raw.payload.ok_or_else(null)?)
+        self.0.decode(raw.payload().ok_or_else(unexpected_null)?)
     }
 
     fn info(&self) -> Option<SchemaInfo> {
@@ -65,10 +99,13 @@ impl<T, C: Codec<T>> Format<T> for Payload<C> {
     }
 
     fn resolve(&self, writer: &SchemaInfo) -> Result<Option<Schema<T>>, Error> {
-        match (self.0.resolve(writer)?, self.0.info()) {
-            (None, Some(own)) => check_kind(writer, own.kind()).map(|()| None),
-            (resolved, _) => Ok(resolved),
+        let resolved = self.0.resolve(writer)?;
+        if resolved.is_none()
+            && let Some(own) = self.0.info()
+        {
+            check_kind(writer, own.kind())?;
         }
+        Ok(resolved)
     }
 
     fn needs_writer(&self) -> bool {
@@ -76,116 +113,14 @@ impl<T, C: Codec<T>> Format<T> for Payload<C> {
     }
 }
 
-/// A namespace can let a topic's type change, and the bytes of one type often pass for another's.
+/// Refuses a writer of another kind. A namespace can let a topic's type change, and the bytes of one type often pass
+/// for another's, which would give a wrong value and no error. Raw bytes go with anything, and the two Protobuf kinds
+/// have the same payloads.
 pub(super) fn check_kind(writer: &SchemaInfo, own: SchemaKind) -> Result<(), Error> {
     use SchemaKind::{Bytes, Protobuf, ProtobufNative};
     match (writer.kind(), own) {
         (_, Bytes) | (Bytes, _) | (Protobuf, ProtobufNative) | (ProtobufNative, Protobuf) => Ok(()),
         (written, own) if written == own => Ok(()),
         (written, own) => Err(invalid(format_args!("it was written as {}, not {}", written.name(), own.name()))),
-    }
-}
-
-pub(super) fn null() -> Error {
-    invalid("the value is null, which only a nullable schema reads")
-}
-
-/// A value as it is being written.
-pub struct Draft<'a> {
-    pub(super) payload: &'a mut Vec<u8>,
-    pub(super) is_null: bool,
-    pub(super) key: Key,
-}
-
-pub(super) enum Key {
-    None,
-    /// One that the sender can override.
-    Supplied(String),
-    /// A part of the value, which can be null.
-    Separated(Option<Vec<u8>>),
-}
-
-impl<'a> Draft<'a> {
-    /// An empty one, in this buffer.
-    #[inline]
-    pub fn new(payload: &'a mut Vec<u8>) -> Self {
-        payload.clear();
-        Self { payload, is_null: false, key: Key::None }
-    }
-
-    /// Encodes the value.
-    #[inline]
-    pub fn write<T>(&mut self, schema: &Schema<T>, value: &T) -> Result<(), Error> {
-        schema.format.encode(value, self)
-    }
-
-    #[inline]
-    pub(super) fn fill(self, message: Outgoing<'a>) -> Result<Outgoing<'a>, Error> {
-        let value = if self.is_null { Outgoing::null() } else { Outgoing::new(&self.payload[..]) };
-        let message = message.with_payload(value);
-        Ok(match (self.key, message.key.is_some()) {
-            (Key::None, _) | (Key::Supplied(_), true) => message,
-            (Key::Supplied(key), false) => message.key(key),
-            (Key::Separated(_), true) => {
-                return Err(invalid("a separated key-value pair is the only source of its key"));
-            }
-            (Key::Separated(Some(key)), false) => message.binary_key(key),
-            (Key::Separated(None), false) => message.null_key(),
-        })
-    }
-}
-
-/// An `Outgoing` is large, so this makes one where it is needed, and nothing is moved.
-#[doc(hidden)]
-impl<'a> From<&'a Draft<'_>> for Outgoing<'a> {
-    #[inline(always)]
-    fn from(draft: &'a Draft<'_>) -> Self {
-        let plain = || if draft.is_null { Self::null() } else { Self::new(&draft.payload[..]) };
-        match &draft.key {
-            Key::None if !draft.is_null => Self::new(&draft.payload[..]),
-            Key::None => Self::null(),
-            Key::Supplied(key) => plain().key(key),
-            Key::Separated(Some(key)) => plain().binary_key(key),
-            Key::Separated(None) => plain().null_key(),
-        }
-    }
-}
-
-/// A value as it travels.
-#[derive(Clone, Copy)]
-pub(super) struct Raw<'a> {
-    /// `None` if it is null.
-    pub(super) payload: Option<&'a [u8]>,
-    pub(super) key: KeySource<'a>,
-}
-
-/// Few formats need the key, so it is not parsed in advance.
-#[derive(Clone, Copy)]
-pub(super) enum KeySource<'a> {
-    None,
-    Message(&'a Message),
-    Outgoing(&'a Outgoing<'a>),
-}
-
-impl<'a> Raw<'a> {
-    #[inline]
-    pub(super) fn of(message: &'a Message) -> Self {
-        let payload = Some(message.payload()).filter(|payload| !payload.is_empty() || !message.is_null());
-        Self { payload, key: KeySource::Message(message) }
-    }
-
-    pub(super) fn part(payload: Option<&'a [u8]>) -> Self {
-        Self { payload, key: KeySource::None }
-    }
-
-    pub(super) fn key(self) -> Option<Cow<'a, [u8]>> {
-        match self.key {
-            KeySource::None => None,
-            KeySource::Message(message) => message.key_bytes().filter(|_| !message.has_null_key()),
-            KeySource::Outgoing(message) if message.has_binary_key() => {
-                base64::decode(message.get_key()?).map(Cow::Owned)
-            }
-            KeySource::Outgoing(message) => message.get_key().map(|key| key.as_bytes().into()),
-        }
     }
 }

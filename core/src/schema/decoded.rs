@@ -1,15 +1,34 @@
 //! A received value.
 
-use crate::{Message, MessageId};
+use geminga_proto::MessageId;
+
+use crate::entry::Message;
 
 /// A value, and the message that it came in. A reference to it can be acked or nacked.
+///
+/// ```
+/// use geminga_core::schema::Schema;
+/// use geminga_core::{Error, Message, MessageId};
+///
+/// /// Handles a received message, and gives the id to acknowledge.
+/// fn greet(schema: &Schema<String>, message: Message) -> Result<MessageId, Error> {
+///     let greeting = schema.decoded(message)?;
+///     println!("{} says {}", greeting.message().topic(), greeting.value());
+///     Ok(MessageId::from(&greeting))
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Decoded<T> {
-    pub(super) value: T,
-    pub(super) message: Message,
+    value: T,
+    message: Message,
 }
 
 impl<T> Decoded<T> {
+    #[inline]
+    pub(super) fn new(value: T, message: Message) -> Self {
+        Self { value, message }
+    }
+
     /// The value.
     pub fn value(&self) -> &T {
         &self.value

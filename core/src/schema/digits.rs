@@ -1,12 +1,16 @@
 //! The exact value of a number that is written in decimal.
+//!
+//! A double keeps about 15 digits, and an Avro decimal or a JSON number can have many more. This compares and scales
+//! such numbers as text, so that none is rounded.
 
 /// `significant` times ten to the power of `exponent`. Two are equal if their values are.
 #[derive(Debug, PartialEq)]
 pub(super) struct Digits {
-    pub(super) is_negative: bool,
+    /// Never for zero.
+    is_negative: bool,
     /// Without zeros at either end, so it is empty for zero.
-    pub(super) significant: String,
-    pub(super) exponent: i64,
+    significant: String,
+    exponent: i64,
 }
 
 impl Digits {
@@ -42,13 +46,17 @@ impl Digits {
         if self.significant.len().saturating_add(zeros) > precision {
             return None;
         }
-        Some(format!("{}{}{}", if self.is_negative { "-" } else { "" }, self.significant, "0".repeat(zeros)))
+        let sign = if self.is_negative { "-" } else { "" };
+        Some(format!("{sign}{}{}", self.significant, "0".repeat(zeros)))
     }
 }
 
 /// Whether a double that is written so may stand for another number, which was rounded to make it.
 pub(super) fn may_be_rounded(double: &str) -> bool {
-    Digits::parse(double).is_some_and(|it| it.significant.len() as i64 + it.exponent.max(0) > f64::DIGITS.into())
+    let Some(digits) = Digits::parse(double) else { return false };
+    // Zeros before the point count, as rounding may have put them there.
+    let count = digits.significant.len() as i64 + digits.exponent.max(0);
+    count > i64::from(f64::DIGITS)
 }
 
 #[cfg(test)]

@@ -1,9 +1,12 @@
 //! Finds a float that is not finite, which `serde_json` would write as `null`.
+//!
+//! The value would be lost without a word, and `serde_json` has no setting to refuse it. So this is a serializer that
+//! writes nothing: it walks a value, looks at its floats, and keeps track of the path for the error.
 
 use serde::ser::{self, Serialize};
 
 use super::avro::Fault;
-use super::generic::name_of;
+use super::floats;
 
 pub(super) fn check<T: Serialize + ?Sized>(value: &T) -> Result<(), Fault> {
     value.serialize(Finite)
@@ -11,6 +14,7 @@ pub(super) fn check<T: Serialize + ?Sized>(value: &T) -> Result<(), Fault> {
 
 struct Finite;
 
+/// Methods for values that cannot hold a float.
 macro_rules! others {
     ($($method:ident($($kind:ty),*))*) => {$(
         fn $method(self, $(_: $kind),*) -> Result<(), Fault> {
@@ -19,6 +23,7 @@ macro_rules! others {
     )*};
 }
 
+/// Methods that start a value with parts.
 macro_rules! compounds {
     ($($name:ident $method:ident($($kind:ty),*))*) => {$(
         type $name = Parts;
@@ -56,7 +61,10 @@ impl ser::Serializer for Finite {
     }
 
     fn serialize_f64(self, number: f64) -> Result<(), Fault> {
-        name_of(number).map_or(Ok(()), |name| Err(Fault::new(format_args!("JSON has no number for {name}"))))
+        match floats::name_of(number) {
+            Some(name) => Err(Fault::new(format_args!("JSON has no number for {name}"))),
+            None => Ok(()),
+        }
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Fault> {
@@ -142,5 +150,19 @@ impl ser::SerializeMap for Parts {
 
     fn end(self) -> Result<(), Fault> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn the_fault_has_the_path_to_the_float() {
+        assert!(check(&(1.5, None::<f64>, "NaN")).is_ok());
+        let rooms = BTreeMap::from([("attic", vec![1.0, f32::NAN])]);
+        assert_eq!(check(&rooms).unwrap_err().to_string(), "at `attic.1`: JSON has no number for NaN");
     }
 }

@@ -1,4 +1,7 @@
-//! Any schema's values as JSON values.
+//! Any schema's values as JSON values, for programs that learn a topic's schema only when they run.
+//!
+//! [`values`] builds the typed schema for a [`SchemaInfo`], and converts what that reads and writes to and from JSON.
+//! `generic` does so once, for the schema that it is given, and `auto` for each writer's schema as it comes.
 
 use std::any::Any;
 use std::time::SystemTime;
@@ -8,9 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::codec::{Draft, Format, Raw};
-use super::{KeyValueEncoding, LocalDateTime, Schema, avro, invalid, json, key_value, tree};
-use crate::{Error, SchemaInfo, SchemaKind};
+use super::calendar::LocalDateTime;
+use super::format::{Draft, Format, Raw};
+use super::key_value::{KeyValueEncoding, PairInfo};
+use super::{Schema, avro, floats, invalid, json, tree};
+use crate::error::Error;
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
 impl<T: Serialize + DeserializeOwned + 'static> Schema<T> {
     /// Reads each message by the schema that it was written with, whatever that is, as a JSON value. It cannot write.
@@ -18,23 +24,47 @@ impl<T: Serialize + DeserializeOwned + 'static> Schema<T> {
     /// `T` is usually `serde_json::Value`. Any other type is read from the value's JSON text, so
     /// `Box<serde_json::value::RawValue>` has every number as it was written.
     pub fn auto() -> Self {
-        Self::auto_in(Order::Big)
+        Self::auto_in(ByteOrder::Big)
     }
 
     /// As [`auto`](Self::auto), with little-endian integers, as the Go client writes them.
     pub fn auto_le() -> Self {
-        Self::auto_in(Order::Little)
+        Self::auto_in(ByteOrder::Little)
     }
 
     /// Writes and reads JSON values by a schema that is known only at run time, such as a topic's latest. `T` is as
     /// for [`auto`](Self::auto).
+    ///
+    /// ```
+    /// use geminga_core::schema::Schema;
+    /// use geminga_core::{SchemaInfo, SchemaKind};
+    /// use serde_json::{Value, json};
+    ///
+    /// // What a topic's broker might give.
+    /// let definition = r#"{"type": "record", "name": "Order", "fields": [{"name": "quantity", "type": "int"}]}"#;
+    /// let schema = Schema::<Value>::generic(&SchemaInfo::new(SchemaKind::Avro, definition))?;
+    ///
+    /// let message = schema.encode(&json!({"quantity": 3}))?;
+    /// assert_eq!(message.payload(), Some(&b"\x06"[..]));
+    /// assert!(schema.encode(&json!({"quantity": "three"})).is_err());
+    /// # Ok::<(), geminga_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema) if the definition is malformed or over a limit, for a kind or a
+    /// character set that has no values here, and for Protobuf without the feature `prost-0_14`.
     pub fn generic(info: &SchemaInfo) -> Result<Self, Error> {
-        Self::generic_in(info, Order::Big)
+        Self::generic_in(info, ByteOrder::Big)
     }
 
     /// As [`generic`](Self::generic), with little-endian integers.
+    ///
+    /// # Errors
+    ///
+    /// As for [`generic`](Self::generic).
     pub fn generic_le(info: &SchemaInfo) -> Result<Self, Error> {
-        Self::generic_in(info, Order::Little)
+        Self::generic_in(info, ByteOrder::Little)
     }
 
     /// As [`generic`](Self::generic) for Avro, with every union unwrapped, as the conformance contract has it.
@@ -43,22 +73,30 @@ impl<T: Serialize + DeserializeOwned + 'static> Schema<T> {
         avro::bare_texts(info).map(or_null).map(through_text)
     }
 
-    fn auto_in(order: Order) -> Self {
+    // A `Value` is built directly, and any other type is read from JSON text. Rust cannot specialise on `T`, so the two
+    // functions below find out by a downcast, which succeeds only if `T` is `Value`.
+
+    fn auto_in(order: ByteOrder) -> Self {
         let direct: Box<dyn Any> = Box::new(Auto::<Value>::schema(order));
-        direct.downcast().map_or_else(|_| through_text(Auto::schema(order)), |same| *same)
+        match direct.downcast::<Self>() {
+            Ok(schema) => *schema,
+            Err(_) => through_text(Auto::schema(order)),
+        }
     }
 
-    fn generic_in(info: &SchemaInfo, order: Order) -> Result<Self, Error> {
-        let make: fn(&SchemaInfo, Order) -> Result<Schema<Value>, Error> = values;
-        match (&make as &dyn Any).downcast_ref::<fn(&SchemaInfo, Order) -> Result<Self, Error>>() {
+    fn generic_in(info: &SchemaInfo, order: ByteOrder) -> Result<Self, Error> {
+        // The function is downcast and not its result, so that the definition is parsed only once.
+        let make: fn(&SchemaInfo, ByteOrder) -> Result<Schema<Value>, Error> = values;
+        match (&make as &dyn Any).downcast_ref::<fn(&SchemaInfo, ByteOrder) -> Result<Self, Error>>() {
             Some(make) => make(info, order),
             None => values(info, order).map(through_text),
         }
     }
 }
 
+/// Of the integer types. Java writes them big-endian and Go little-endian, and nothing on the wire shows which.
 #[derive(Clone, Copy)]
-enum Order {
+enum ByteOrder {
     Big,
     Little,
 }
@@ -66,21 +104,24 @@ enum Order {
 /// How a JSON value is held: as a `Value`, or as valid JSON text in a `String`.
 trait Form: Sized + 'static {
     /// The values of any schema but a key-value pair.
-    fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Self>, Error>;
+    fn single(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<Self>, Error>;
+    /// Raw bytes, as base64 text.
     fn bytes() -> Schema<Self>;
     fn null() -> Self;
     fn is_null(&self) -> bool;
+    /// The object that stands for a key-value pair.
     fn join(key: Self, value: Self) -> Self;
+    /// The key and the value of such an object. One that is left out is null.
     fn split(&self) -> Result<(Self, Self), Error>;
 }
 
 impl Form for Value {
-    fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Self>, Error> {
+    fn single(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<Self>, Error> {
         single(info, order)
     }
 
     fn bytes() -> Schema<Self> {
-        opaque()
+        bytes_as_base64()
     }
 
     fn null() -> Self {
@@ -106,7 +147,7 @@ impl Form for Value {
 }
 
 impl Form for String {
-    fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Self>, Error> {
+    fn single(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<Self>, Error> {
         match info.kind() {
             SchemaKind::Json => Ok(json::texts(info)),
             SchemaKind::Avro => avro::texts(info),
@@ -116,7 +157,7 @@ impl Form for String {
     }
 
     fn bytes() -> Schema<Self> {
-        as_text(opaque())
+        as_text(bytes_as_base64())
     }
 
     fn null() -> Self {
@@ -132,7 +173,8 @@ impl Form for String {
     }
 
     fn split(&self) -> Result<(Self, Self), Error> {
-        let (mut key, mut value) = (Self::null(), Self::null());
+        let mut key = Self::null();
+        let mut value = Self::null();
         for (name, text) in tree::members(self)?.ok_or_else(not_a_pair)? {
             match &*name {
                 "key" => key = text.to_owned(),
@@ -148,12 +190,16 @@ fn not_a_pair() -> Error {
     invalid("a key-value pair must be an object with `key` and `value`")
 }
 
-/// A message without a schema is bytes.
-struct Auto<F>(Order, Schema<F>);
+/// The format of [`Schema::auto`]. Its work is in `resolve`, which gives a whole other schema for each writer.
+struct Auto<F> {
+    order: ByteOrder,
+    /// What reads a message without a schema, which is bytes.
+    bytes: Schema<F>,
+}
 
 impl<F: Form> Auto<F> {
-    fn schema(order: Order) -> Schema<F> {
-        Schema::new(Self(order, or_null(F::bytes())))
+    fn schema(order: ByteOrder) -> Schema<F> {
+        Schema::new(Self { order, bytes: or_null(F::bytes()) })
     }
 }
 
@@ -163,7 +209,7 @@ impl<F: Form> Format<F> for Auto<F> {
     }
 
     fn decode(&self, raw: Raw<'_>) -> Result<F, Error> {
-        self.1.format.decode(raw)
+        self.bytes.format.decode(raw)
     }
 
     fn info(&self) -> Option<SchemaInfo> {
@@ -171,7 +217,7 @@ impl<F: Form> Format<F> for Auto<F> {
     }
 
     fn resolve(&self, writer: &SchemaInfo) -> Result<Option<Schema<F>>, Error> {
-        values(writer, self.0).map(Some)
+        values(writer, self.order).map(Some)
     }
 
     fn needs_writer(&self) -> bool {
@@ -179,38 +225,41 @@ impl<F: Form> Format<F> for Auto<F> {
     }
 }
 
-fn values<F: Form>(info: &SchemaInfo, order: Order) -> Result<Schema<F>, Error> {
+/// The values of any schema. A null value is JSON's `null`.
+fn values<F: Form>(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<F>, Error> {
     let schema = match info.kind() {
         SchemaKind::KeyValue => pairs(info, order)?,
         _ => or_null(F::single(info, order)?),
     };
-    Ok(Schema::new(Described(info.clone(), schema)))
+    Ok(Schema::new(Described { info: info.clone(), inner: schema }))
 }
 
 /// A pair is an object with `key` and `value`. Pairs do not nest, so nothing here recurses.
-fn pairs<F: Form>(info: &SchemaInfo, order: Order) -> Result<Schema<F>, Error> {
-    let (key, value, encoding) = key_value::parts(info)?;
-    let (key, value) = (or_null(F::single(&key, order)?), or_null(F::single(&value, order)?));
+fn pairs<F: Form>(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<F>, Error> {
+    let PairInfo { key, value, encoding } = PairInfo::of(info)?;
+    let key = or_null(F::single(&key, order)?);
+    let value = or_null(F::single(&value, order)?);
     let schema = Schema::key_value(key, value, encoding).convert(|(key, value)| Ok(F::join(key, value)), F::split);
+    // A separated pair whose message has a null value is not null itself: it still has its key.
     Ok(if encoding == KeyValueEncoding::Inline { or_null(schema) } else { schema })
 }
 
-fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Value>, Error> {
+fn single(info: &SchemaInfo, order: ByteOrder) -> Result<Schema<Value>, Error> {
     Ok(match (info.kind(), order) {
-        (SchemaKind::Bytes | SchemaKind::External, _) => opaque(),
+        (SchemaKind::Bytes | SchemaKind::External, _) => bytes_as_base64(),
         (SchemaKind::String, _) => by_serde(Schema::string_of(info)?),
         (SchemaKind::Json, _) => json::values(info),
         (SchemaKind::Avro, _) => Schema::avro_of(info.clone())?,
         (SchemaKind::Bool, _) => by_serde(Schema::boolean()),
         (SchemaKind::Int8, _) => by_serde(Schema::int8()),
-        (SchemaKind::Int16, Order::Big) => by_serde(Schema::int16()),
-        (SchemaKind::Int16, Order::Little) => by_serde(Schema::int16_le()),
-        (SchemaKind::Int32, Order::Big) => by_serde(Schema::int32()),
-        (SchemaKind::Int32, Order::Little) => by_serde(Schema::int32_le()),
-        (SchemaKind::Int64, Order::Big) => by_serde(Schema::int64()),
-        (SchemaKind::Int64, Order::Little) => by_serde(Schema::int64_le()),
-        (SchemaKind::Float, _) => floats(Schema::float().convert(|number| Ok(widen(number)), |&number| narrow(number))),
-        (SchemaKind::Double, _) => floats(Schema::double()),
+        (SchemaKind::Int16, ByteOrder::Big) => by_serde(Schema::int16()),
+        (SchemaKind::Int16, ByteOrder::Little) => by_serde(Schema::int16_le()),
+        (SchemaKind::Int32, ByteOrder::Big) => by_serde(Schema::int32()),
+        (SchemaKind::Int32, ByteOrder::Little) => by_serde(Schema::int32_le()),
+        (SchemaKind::Int64, ByteOrder::Big) => by_serde(Schema::int64()),
+        (SchemaKind::Int64, ByteOrder::Little) => by_serde(Schema::int64_le()),
+        (SchemaKind::Float, _) => numbers(float_as_double()),
+        (SchemaKind::Double, _) => numbers(Schema::double()),
         (SchemaKind::Date, _) => moments(Schema::date()),
         (SchemaKind::Time, _) => moments(Schema::time()),
         (SchemaKind::Timestamp, _) => moments(Schema::timestamp()),
@@ -219,7 +268,9 @@ fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Value>, Error> {
         (SchemaKind::LocalTime, _) => by_serde(Schema::local_time()),
         (SchemaKind::LocalDateTime, _) => by_serde(Schema::local_date_time()),
         #[cfg(feature = "prost-0_14")]
-        (SchemaKind::Protobuf | SchemaKind::ProtobufNative, _) => super::protobuf::values(info)?.unwrap_or_else(opaque),
+        (SchemaKind::Protobuf | SchemaKind::ProtobufNative, _) => {
+            super::protobuf::values(info)?.unwrap_or_else(bytes_as_base64)
+        }
         #[cfg(not(feature = "prost-0_14"))]
         (SchemaKind::Protobuf | SchemaKind::ProtobufNative, _) => {
             return Err(invalid("Protobuf needs the feature `prost-0_14`"));
@@ -229,30 +280,34 @@ fn single(info: &SchemaInfo, order: Order) -> Result<Schema<Value>, Error> {
 }
 
 /// Registers the very schema that it was made from, so that the topic gets no new version.
-struct Described<F>(SchemaInfo, Schema<F>);
+struct Described<F> {
+    info: SchemaInfo,
+    inner: Schema<F>,
+}
 
 impl<F> Format<F> for Described<F> {
     fn encode(&self, value: &F, draft: &mut Draft<'_>) -> Result<(), Error> {
-        self.1.format.encode(value, draft)
+        self.inner.format.encode(value, draft)
     }
 
     fn decode(&self, raw: Raw<'_>) -> Result<F, Error> {
-        self.1.format.decode(raw)
+        self.inner.format.decode(raw)
     }
 
     fn info(&self) -> Option<SchemaInfo> {
-        Some(self.0.clone())
+        Some(self.info.clone())
     }
 
     fn resolve(&self, writer: &SchemaInfo) -> Result<Option<Schema<F>>, Error> {
-        self.1.format.resolve(writer)
+        self.inner.format.resolve(writer)
     }
 
     fn needs_writer(&self) -> bool {
-        self.1.format.needs_writer()
+        self.inner.format.needs_writer()
     }
 }
 
+/// Any serde type, by way of JSON text.
 fn through_text<T: Serialize + DeserializeOwned + 'static>(schema: Schema<String>) -> Schema<T> {
     schema.convert(
         |text| serde_json::from_str(&text).map_err(invalid),
@@ -264,66 +319,70 @@ fn as_text(schema: Schema<Value>) -> Schema<String> {
     schema.convert(|value| Ok(value.to_string()), |text: &String| serde_json::from_str(text).map_err(invalid))
 }
 
+/// For a type whose serde form is the JSON that is wanted.
 fn by_serde<T: Serialize + DeserializeOwned + 'static>(schema: Schema<T>) -> Schema<Value> {
     schema.convert(|value| serde_json::to_value(value).map_err(invalid), |value| T::deserialize(value).map_err(invalid))
 }
 
+/// As [`Schema::nullable`], with JSON's `null` in place of `None`.
 fn or_null<F: Form>(schema: Schema<F>) -> Schema<F> {
     let encode = |inner: &Schema<F>, value: &F, draft: &mut Draft<'_>| {
-        draft.is_null = value.is_null();
-        if draft.is_null { Ok(()) } else { inner.format.encode(value, draft) }
+        let is_null = value.is_null();
+        draft.set_null(is_null);
+        if is_null { Ok(()) } else { inner.format.encode(value, draft) }
     };
-    schema.wrap(encode, |inner, raw| raw.payload.map_or_else(|| Ok(F::null()), |_| inner.format.decode(raw)))
+    schema.wrap(encode, |inner, raw| if raw.is_null() { Ok(F::null()) } else { inner.format.decode(raw) })
 }
 
-fn opaque() -> Schema<Value> {
+fn bytes_as_base64() -> Schema<Value> {
     let parse = |value: &Value| {
         value.as_str().and_then(base64::decode).ok_or_else(|| invalid("bytes must be given as base64 text"))
     };
     Schema::bytes().convert(|bytes| Ok(base64::encode(&bytes).into()), parse)
 }
 
-fn floats(schema: Schema<f64>) -> Schema<Value> {
-    let parse = |value: &Value| {
-        value.as_f64().or_else(|| named(value.as_str()?)).ok_or_else(|| invalid("the value must be a number"))
+fn float_as_double() -> Schema<f64> {
+    let narrow =
+        |&number: &f64| floats::narrow(number).ok_or_else(|| invalid(format_args!("{number:e} does not fit a float")));
+    Schema::float().convert(|number| Ok(floats::widen(number)), narrow)
+}
+
+/// Doubles as JSON numbers, or by their names if they are not finite.
+fn numbers(schema: Schema<f64>) -> Schema<Value> {
+    schema.convert(|number| Ok(number_to_json(number)), number_from_json)
+}
+
+fn number_to_json(number: f64) -> Value {
+    match floats::name_of(number) {
+        Some(name) => Value::from(name),
+        None => Value::from(number),
+    }
+}
+
+fn number_from_json(value: &Value) -> Result<f64, Error> {
+    let number = match value {
+        Value::String(name) => floats::from_name(name),
+        other => other.as_f64(),
     };
-    schema.convert(|number| Ok(name_of(number).map_or_else(|| number.into(), Value::from)), parse)
+    number.ok_or_else(|| invalid("the value must be a number"))
 }
 
+/// Moments as ISO 8601 text. They are read in UTC, and can be written with any offset.
 fn moments(schema: Schema<SystemTime>) -> Schema<Value> {
-    let out_of_range = || invalid("the time is out of range");
-    let print = move |time| Ok(format!("{}Z", LocalDateTime::from_system_time(time).ok_or_else(out_of_range)?).into());
-    schema.convert(print, move |value: &Value| {
-        let nanos =
-            LocalDateTime::parse_instant(value.as_str().ok_or_else(|| invalid("a time must be given as text"))?)?;
-        LocalDateTime::from_nanos(nanos).and_then(LocalDateTime::to_system_time).ok_or_else(out_of_range)
-    })
+    schema.convert(moment_to_json, moment_from_json)
 }
 
-/// The double with the same shortest digits, so that 0.1 does not show as 0.10000000149011612.
-pub(super) fn widen(number: f32) -> f64 {
-    number.to_string().parse().unwrap_or(number.into())
+fn moment_to_json(time: SystemTime) -> Result<Value, Error> {
+    let utc = LocalDateTime::from_system_time(time).ok_or_else(time_out_of_range)?;
+    Ok(Value::from(format!("{utc}Z")))
 }
 
-fn narrow(number: f64) -> Result<f32, Error> {
-    let narrow = Some(number as f32).filter(|narrow| narrow.is_finite() == number.is_finite());
-    narrow.ok_or_else(|| invalid(format_args!("{number:e} does not fit a float")))
+fn moment_from_json(value: &Value) -> Result<SystemTime, Error> {
+    let text = value.as_str().ok_or_else(|| invalid("a time must be given as text"))?;
+    let nanos = LocalDateTime::parse_instant(text)?;
+    LocalDateTime::from_nanos(nanos).and_then(LocalDateTime::to_system_time).ok_or_else(time_out_of_range)
 }
 
-/// JSON has no numbers that are not finite, so they go by Java's names.
-#[inline]
-pub(super) fn name_of(number: f64) -> Option<&'static str> {
-    (!number.is_finite()).then(|| {
-        if number.is_nan() {
-            "NaN"
-        } else if number > 0.0 {
-            "Infinity"
-        } else {
-            "-Infinity"
-        }
-    })
-}
-
-pub(super) fn named(name: &str) -> Option<f64> {
-    [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].into_iter().find(|&number| name_of(number) == Some(name))
+fn time_out_of_range() -> Error {
+    invalid("the time is out of range")
 }

@@ -1,4 +1,7 @@
 //! Plain JSON, through serde.
+//!
+//! No broker holds a payload against its schema, so a value is checked here before it is sent. A received one is not:
+//! it only has to fit the type that reads it.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -7,25 +10,50 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::avro::{self, JsonShape};
+use super::avro::{self, JsonRules};
 use super::tree::{self, Tree};
 use super::{Codec, Schema, finite, invalid, limits};
-use crate::{Error, SchemaInfo, SchemaKind};
+use crate::error::Error;
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
 impl<T: Serialize + DeserializeOwned + 'static> Schema<T> {
     /// JSON, with a schema that is derived from the type, as for [`avro`](Self::avro).
+    ///
+    /// ```
+    /// use geminga_core::schema::Schema;
+    ///
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Reading {
+    ///     celsius: f64,
+    /// }
+    ///
+    /// let schema = Schema::<Reading>::json()?;
+    /// assert_eq!(schema.encode(&Reading { celsius: 21.5 })?.payload(), Some(&br#"{"celsius":21.5}"#[..]));
+    /// // JSON has no such number, and `null` in its place would lose it.
+    /// assert!(schema.encode(&Reading { celsius: f64::NAN }).is_err());
+    /// # Ok::<(), geminga_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema) if no schema can be derived from the type. Beyond what
+    /// [`avro`](Self::avro) refuses, that is so for a tuple of different types.
     pub fn json() -> Result<Self, Error> {
         let definition = avro::derive::<T>(SchemaKind::Json)?;
-        let shape = JsonShape::derived(definition.as_bytes())?;
-        Ok(Self::json_of(Some(SchemaInfo::new(SchemaKind::Json, definition)), Some(shape)))
+        let rules = JsonRules::derived(definition.as_bytes())?;
+        Ok(Self::json_of(Some(SchemaInfo::new(SchemaKind::Json, definition)), Some(rules)))
     }
 
     /// JSON, described by this Avro schema, as Pulsar asks. A value whose names or types are not the schema's is
     /// refused when it is sent.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema) if the text is not an Avro schema in UTF-8, or is over a limit.
     pub fn json_with(definition: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let definition = limits::text(definition.as_ref())?;
-        let shape = JsonShape::given(definition.as_bytes())?;
-        Ok(Self::json_of(Some(SchemaInfo::new(SchemaKind::Json, definition.to_owned())), Some(shape)))
+        let definition = limits::definition_text(definition.as_ref())?;
+        let rules = JsonRules::given(definition.as_bytes())?;
+        Ok(Self::json_of(Some(SchemaInfo::new(SchemaKind::Json, definition.to_owned())), Some(rules)))
     }
 
     /// JSON, of which the broker is told nothing.
@@ -33,24 +61,24 @@ impl<T: Serialize + DeserializeOwned + 'static> Schema<T> {
         Self::json_of(None, None)
     }
 
-    fn json_of(info: Option<SchemaInfo>, shape: Option<JsonShape>) -> Self {
-        Self::custom(Json { info, shape, value: PhantomData })
+    fn json_of(info: Option<SchemaInfo>, rules: Option<JsonRules>) -> Self {
+        Self::custom(Json { info, rules, value: PhantomData })
     }
 }
 
 /// JSON values under a topic's schema.
 pub(super) fn values(info: &SchemaInfo) -> Schema<Value> {
-    Schema::json_of(Some(info.clone()), shape_of(info))
+    Schema::json_of(Some(info.clone()), rules_of(info))
 }
 
 /// JSON text under a topic's schema, which travels as it is written.
 pub(super) fn texts(info: &SchemaInfo) -> Schema<String> {
-    Schema::custom(Verbatim(info.clone(), shape_of(info)))
+    Schema::custom(Verbatim { info: info.clone(), rules: rules_of(info) })
 }
 
 /// Brokers also take a schema in the form of json-schema.org, from Java clients before 2.1. It cannot be checked here.
-fn shape_of(info: &SchemaInfo) -> Option<JsonShape> {
-    JsonShape::given(info.data()).ok()
+fn rules_of(info: &SchemaInfo) -> Option<JsonRules> {
+    JsonRules::given(info.data()).ok()
 }
 
 /// Appends the value, and gives its text.
@@ -58,6 +86,7 @@ pub(super) fn write<'a, T: Serialize>(value: &T, out: &'a mut Vec<u8>) -> Result
     let start = out.len();
     serde_json::to_writer(&mut *out, value).map_err(invalid)?;
     let text = str::from_utf8(&out[start..]).map_err(invalid)?;
+    // A float that is not finite is written as `null`. Without one in the text, a second walk can be saved.
     if text.contains("null") {
         finite::check(value)?;
     }
@@ -65,35 +94,38 @@ pub(super) fn write<'a, T: Serialize>(value: &T, out: &'a mut Vec<u8>) -> Result
 }
 
 fn text_of(payload: &[u8]) -> Result<&str, Error> {
-    let text = str::from_utf8(limits::without_mark(payload));
+    let text = str::from_utf8(limits::without_byte_order_mark(payload));
     text.map_err(|error| invalid(format_args!("JSON must be UTF-8: {error}")))
 }
 
 struct Json<T> {
     info: Option<SchemaInfo>,
-    shape: Option<JsonShape>,
+    rules: Option<JsonRules>,
     value: PhantomData<fn() -> T>,
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Codec<T> for Json<T> {
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), Error> {
         let text = write(value, out)?;
-        match (&self.shape, (value as &dyn Any).downcast_ref()) {
-            (Some(shape), Some(plain)) => shape.check(&Tree::of(plain)?),
-            (Some(shape), None) => shape.check(&Tree::of_valid(text)?),
-            (None, _) => Ok(()),
-        }
+        let Some(rules) = &self.rules else { return Ok(()) };
+        // A `Value` is checked as it is, since only it still shows which numbers have been through a double.
+        let tree = match (value as &dyn Any).downcast_ref::<Value>() {
+            Some(json) => Tree::from_value(json)?,
+            None => Tree::from_valid_text(text)?,
+        };
+        rules.check(&tree)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, Error> {
-        let mut value = serde_json::from_slice(limits::without_mark(bytes)).map_err(invalid)?;
-        if let Some(shape) = &self.shape
-            && let Some(plain) = (&mut value as &mut dyn Any).downcast_mut::<Value>()
+        let mut value = serde_json::from_slice(limits::without_byte_order_mark(bytes)).map_err(invalid)?;
+        // A `Value` may have rounded a long number. It is then built again from the text, by what the schema says.
+        if let Some(rules) = &self.rules
+            && let Some(json) = (&mut value as &mut dyn Any).downcast_mut::<Value>()
             && has_long_number(bytes)
         {
-            let mut tree = Tree::of_valid(text_of(bytes)?)?;
-            shape.settle_numbers(&mut tree);
-            *plain = tree.into_value();
+            let mut tree = Tree::from_valid_text(text_of(bytes)?)?;
+            rules.convert_numbers(&mut tree);
+            *json = tree.into_value();
         }
         Ok(value)
     }
@@ -108,12 +140,16 @@ fn has_long_number(json: &[u8]) -> bool {
     json.split(|byte| !byte.is_ascii_digit() && *byte != b'.').any(|run| run.len() > f64::DIGITS as usize)
 }
 
-struct Verbatim(SchemaInfo, Option<JsonShape>);
+/// Its values are JSON text, which is checked and not rewritten.
+struct Verbatim {
+    info: SchemaInfo,
+    rules: Option<JsonRules>,
+}
 
 impl Codec<String> for Verbatim {
     fn encode(&self, text: &String, out: &mut Vec<u8>) -> Result<(), Error> {
-        if let Some(shape) = &self.1 {
-            shape.check(&Tree::of_valid(text)?)?;
+        if let Some(rules) = &self.rules {
+            rules.check(&Tree::from_valid_text(text)?)?;
         }
         out.extend_from_slice(text.as_bytes());
         Ok(())
@@ -126,6 +162,6 @@ impl Codec<String> for Verbatim {
     }
 
     fn info(&self) -> Option<SchemaInfo> {
-        Some(self.0.clone())
+        Some(self.info.clone())
     }
 }

@@ -10,8 +10,9 @@ use serde_json::{Number, Value};
 
 use super::digits::Digits;
 use super::{invalid, limits};
-use crate::Error;
+use crate::error::Error;
 
+/// A JSON value that borrows from its text or from a `Value`. An object keeps its members' order, and any repeats.
 #[derive(Debug, PartialEq)]
 pub(super) enum Tree<'a> {
     Null,
@@ -25,21 +26,23 @@ pub(super) enum Tree<'a> {
     Object(Vec<Member<'a>>),
 }
 
+/// The name and the value of an object's member.
 pub(super) type Member<'a> = (Cow<'a, str>, Tree<'a>);
+/// The same, with the value still as JSON text.
 pub(super) type MemberText<'a> = (Cow<'a, str>, &'a str);
 
 impl<'a> Tree<'a> {
     /// For text that `serde_json` has written or checked.
-    pub(super) fn of_valid(text: &'a str) -> Result<Self, Error> {
+    pub(super) fn from_valid_text(text: &'a str) -> Result<Self, Error> {
         Splitter(text).value(0)
     }
 
-    pub(super) fn of(value: &'a Value) -> Result<Self, Error> {
-        Self::of_nested(value, 0)
+    pub(super) fn from_value(value: &'a Value) -> Result<Self, Error> {
+        Self::from_nested_value(value, 0)
     }
 
-    fn of_nested(value: &'a Value, depth: usize) -> Result<Self, Error> {
-        let inner = |value| Self::of_nested(value, depth + 1);
+    fn from_nested_value(value: &'a Value, depth: usize) -> Result<Self, Error> {
+        let inner = |value| Self::from_nested_value(value, depth + 1);
         Ok(match value {
             Value::Array(_) | Value::Object(_) if depth >= limits::DEPTH => return Err(too_deep()),
             Value::Null => Self::Null,
@@ -62,7 +65,10 @@ impl<'a> Tree<'a> {
         match self {
             Self::Null => Value::Null,
             Self::Bool(value) => value.into(),
-            Self::Number(text) => exactly(&text).map_or_else(|| text.into(), Value::Number),
+            Self::Number(text) => match exact_number(&text) {
+                Some(number) => Value::Number(number),
+                None => text.into(),
+            },
             Self::Double(double) => double.into(),
             Self::String(text) => text.into(),
             Self::Array(items) => items.into_iter().map(Self::into_value).collect(),
@@ -84,16 +90,18 @@ impl<'a> Tree<'a> {
 }
 
 pub(super) fn check_syntax(text: &str) -> Result<(), Error> {
-    serde_json::from_str::<IgnoredAny>(text).map(drop).map_err(invalid)
+    serde_json::from_str::<IgnoredAny>(text).map_err(invalid)?;
+    Ok(())
 }
 
 /// The text of each member of an object, or `None` if the valid JSON is something else.
 pub(super) fn members(text: &str) -> Result<Option<Vec<MemberText<'_>>>, Error> {
-    let (mut splitter, mut members) = (Splitter(text), Vec::new());
-    if !splitter.takes('{') {
+    let mut splitter = Splitter(text);
+    if !splitter.skip_bracket('{') {
         return Ok(None);
     }
-    while !splitter.takes('}') {
+    let mut members = Vec::new();
+    while !splitter.skip_bracket('}') {
         let name = splitter.string()?;
         splitter.skip_separators();
         let start = splitter.0;
@@ -103,7 +111,8 @@ pub(super) fn members(text: &str) -> Result<Option<Vec<MemberText<'_>>>, Error> 
     Ok(Some(members))
 }
 
-fn exactly(text: &str) -> Option<Number> {
+/// The number as a `Value` holds it, unless that changes its value.
+fn exact_number(text: &str) -> Option<Number> {
     let number: Number = text.parse().ok()?;
     (Digits::parse(&number.to_string()) == Digits::parse(text)).then_some(number)
 }
@@ -120,7 +129,7 @@ impl<'a> Splitter<'a> {
             Some(b'[') => {
                 let mut items = Vec::new();
                 self.0 = &self.0[1..];
-                while !self.takes(']') {
+                while !self.skip_bracket(']') {
                     items.push(self.value(depth + 1)?);
                 }
                 Ok(Tree::Array(items))
@@ -128,7 +137,7 @@ impl<'a> Splitter<'a> {
             Some(b'{') => {
                 let mut members = Vec::new();
                 self.0 = &self.0[1..];
-                while !self.takes('}') {
+                while !self.skip_bracket('}') {
                     members.push((self.string()?, self.value(depth + 1)?));
                 }
                 Ok(Tree::Object(members))
@@ -147,7 +156,9 @@ impl<'a> Splitter<'a> {
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>, Error> {
-        let (mut end, mut has_escapes) = (1, false);
+        // The search for the closing quote starts behind the opening one.
+        let mut end = 1;
+        let mut has_escapes = false;
         loop {
             match self.0.as_bytes().get(end).ok_or_else(not_json)? {
                 b'"' => break,
@@ -165,7 +176,8 @@ impl<'a> Splitter<'a> {
         quoted.get(1..end).map(Cow::Borrowed).ok_or_else(not_json)
     }
 
-    fn takes(&mut self, bracket: char) -> bool {
+    /// Passes the bracket if it comes next, and says whether it did.
+    fn skip_bracket(&mut self, bracket: char) -> bool {
         self.skip_separators();
         let Some(rest) = self.0.strip_prefix(bracket) else { return false };
         self.0 = rest;
@@ -198,7 +210,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Tree<'_>, Error> {
-        check_syntax(text).and_then(|()| Tree::of_valid(text))
+        check_syntax(text).and_then(|()| Tree::from_valid_text(text))
     }
 
     #[test]

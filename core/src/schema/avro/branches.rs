@@ -5,38 +5,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
+use std::sync::Arc;
 
+use super::definition::{Naming, Node, NodeId, Record};
 use super::logical::Logical;
-use super::parse::{Id, Node, Record};
 
-/// When a branch's value is wrapped in an object that names the branch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Naming {
-    Never,
-    Always,
-    /// A float that is not finite is text, which another branch would take.
-    UnlessFinite,
-    /// A date or a time outside the calendar is a number, which a `long` would take.
-    UnlessInCalendar,
-}
-
-/// For each branch. The order of preference among scalars is that of the encoder's ranks.
-pub(super) fn namings(nodes: &[Node], branches: &[Id]) -> Vec<Naming> {
+/// The naming of each branch. A branch is named if the encoder, given its bare value, would take another branch, so
+/// this follows the ranks in `slot.rs`.
+pub(super) fn namings(nodes: &[Node], branches: &[NodeId]) -> Vec<Naming> {
     let all = || branches.iter().map(|&id| &nodes[id]);
     let has = |kind: &str| all().any(|node| node.kind() == kind);
-    let (has_string, has_enum) = (has("string"), has("enum"));
+    let has_string = has("string");
+    let has_enum = has("enum");
     let times: Vec<Logical> = all()
         .filter_map(|node| match node {
             Node::Int(logical) | Node::Long(logical) if *logical != Logical::None => Some(*logical),
             _ => None,
         })
         .collect();
+    // Such as a time in milliseconds and one in microseconds, whose texts look the same.
     let times_are_alike = matches!(times[..], [one, other] if discriminant(&one) == discriminant(&other));
+    // Raw bytes are text in JSON, and the last choice for it. Each of these types takes some text first.
     let text_goes_elsewhere = has_string || has_enum || !times.is_empty() || has("float") || has("double");
-    let (twins, has_record) = (twins(nodes, branches), has("record"));
+    let twins = twins(nodes, branches);
+    let has_record = has("record");
 
     // What earlier branches take: these symbols, raw bytes of these sizes, and perhaps text of any size.
-    let (mut symbols, mut sizes, mut any_size) = (BTreeSet::new(), BTreeSet::new(), false);
+    let mut symbols: BTreeSet<Arc<str>> = BTreeSet::new();
+    let mut sizes = BTreeSet::new();
+    let mut any_size = false;
     let mut namings = Vec::new();
     for &id in branches {
         let is_named = match &nodes[id] {
@@ -44,14 +41,21 @@ pub(super) fn namings(nodes: &[Node], branches: &[Id]) -> Vec<Naming> {
             Node::Long(Logical::None) => false,
             Node::Int(_) | Node::Long(_) => has_string || times_are_alike,
             Node::Float => has("double"),
-            Node::Enum(own) => {
-                let repeats = own.symbols.iter().filter(|&symbol| !symbols.insert(symbol)).count();
-                has_string || repeats > 0
+            Node::Enum(enumeration) => {
+                let shares_a_symbol = enumeration.symbols.iter().any(|symbol| symbols.contains(symbol));
+                symbols.extend(enumeration.symbols.iter().cloned());
+                has_string || shares_a_symbol
             }
-            Node::Fixed(_, size, Logical::None) => !sizes.insert(*size) || any_size || text_goes_elsewhere,
+            Node::Fixed(_, size, Logical::None) => {
+                let size_is_taken = !sizes.insert(*size);
+                size_is_taken || any_size || text_goes_elsewhere
+            }
             Node::Bytes(logical) | Node::Fixed(_, _, logical) => {
-                let follows_another = std::mem::replace(&mut any_size, true) || !sizes.is_empty();
-                follows_another || if *logical == Logical::None { text_goes_elsewhere } else { has_string || has_enum }
+                let follows_another = any_size || !sizes.is_empty();
+                any_size = true;
+                // The text of a decimal, a UUID or a duration never passes for a time or for the name of a float.
+                let has_rival = if *logical == Logical::None { text_goes_elsewhere } else { has_string || has_enum };
+                follows_another || has_rival
             }
             Node::Record(_) => twins.contains(&id),
             Node::Map(_) => has_record,
@@ -64,50 +68,61 @@ pub(super) fn namings(nodes: &[Node], branches: &[Id]) -> Vec<Naming> {
             _ => Naming::Never,
         });
     }
-    // Once some value is wrapped, no bare object may look like a wrapper.
     if namings.iter().any(|&naming| naming != Naming::Never) {
-        let names: BTreeSet<&str> = all().flat_map(|node| [node.full_name(), node.label()]).collect();
-        for (node, naming) in all().zip(&mut namings) {
-            match node {
-                Node::Map(_) => *naming = Naming::Always,
-                Node::Record(record) if record.fields.iter().any(|field| names.contains(&*field.name)) => {
-                    *naming = Naming::Always;
-                }
-                _ => {}
-            }
-        }
+        name_lookalikes(nodes, branches, &mut namings);
     }
     namings
 }
 
+/// Once some value is wrapped, no bare object may look like a wrapper. A map can have any key, and a record can have a
+/// field with a branch's name, so those are wrapped too.
+fn name_lookalikes(nodes: &[Node], branches: &[NodeId], namings: &mut [Naming]) {
+    let names: BTreeSet<&str> =
+        branches.iter().flat_map(|&id| [nodes[id].full_name(), nodes[id].short_name()]).collect();
+    for (&id, naming) in branches.iter().zip(namings) {
+        let looks_like_a_wrapper = match &nodes[id] {
+            Node::Map(_) => true,
+            Node::Record(record) => record.fields.iter().any(|field| names.contains(&*field.name)),
+            _ => false,
+        };
+        if looks_like_a_wrapper {
+            *naming = Naming::Always;
+        }
+    }
+}
+
 /// The records that have the same field names as another, and no field whose form tells them apart.
-fn twins(nodes: &[Node], branches: &[Id]) -> BTreeSet<Id> {
-    let mut groups: BTreeMap<Vec<&str>, Vec<(Id, &Record)>> = BTreeMap::new();
+fn twins(nodes: &[Node], branches: &[NodeId]) -> BTreeSet<NodeId> {
+    let mut groups: BTreeMap<Vec<&str>, Vec<(NodeId, &Record)>> = BTreeMap::new();
     for &id in branches {
         if let Node::Record(record) = &nodes[id] {
-            groups.entry(record.places.keys().map(|name| &**name).collect()).or_default().push((id, record));
+            groups.entry(record.positions.keys().map(|name| &**name).collect()).or_default().push((id, record));
         }
     }
     let mut twins = BTreeSet::new();
-    for (names, group) in groups.iter().filter(|(_, group)| group.len() > 1) {
-        let tells_apart = |name: &&str| {
-            let mut taken = 0;
-            group.iter().all(|(_, record)| {
-                let own = forms(nodes, record.fields[record.places[*name]].node);
-                let is_new = taken & own == 0;
-                taken |= own;
-                is_new
-            })
-        };
-        if !names.iter().any(tells_apart) {
+    for (names, group) in &groups {
+        if group.len() > 1 && !names.iter().any(|name| tells_apart(nodes, group, name)) {
             twins.extend(group.iter().map(|&(id, _)| id));
         }
     }
     twins
 }
 
+/// Whether no kind of JSON value fits this field in two of the records, which all have it.
+fn tells_apart(nodes: &[Node], records: &[(NodeId, &Record)], field: &str) -> bool {
+    let mut taken = 0;
+    for (_, record) in records {
+        let accepted = forms(nodes, record.fields[record.positions[field]].node);
+        if taken & accepted != 0 {
+            return false;
+        }
+        taken |= accepted;
+    }
+    true
+}
+
 /// The kinds of JSON value that a type can be written from, as bits. The text of a float that is not finite counts.
-fn forms(nodes: &[Node], id: Id) -> u8 {
+fn forms(nodes: &[Node], id: NodeId) -> u8 {
     const NULL: u8 = 1;
     const BOOLEAN: u8 = 2;
     const NUMBER: u8 = 4;
@@ -123,6 +138,33 @@ fn forms(nodes: &[Node], id: Id) -> u8 {
         Node::Bytes(_) | Node::Fixed(..) => NUMBER | TEXT | LIST,
         Node::Array(_) => LIST,
         Node::Map(_) | Node::Record(_) => OBJECT,
+        // Any union's value can be an object that names its branch.
         Node::Union(branches) => branches.iter().fold(OBJECT, |all, &branch| all | forms(nodes, branch)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::avro::parse::parse;
+
+    fn namings_of(text: &str) -> Vec<Naming> {
+        let definition = parse(text.as_bytes()).unwrap();
+        let Node::Union(branches) = &definition.nodes[definition.root] else { panic!("the root is a union") };
+        namings(&definition.nodes, branches)
+    }
+
+    #[test]
+    fn only_a_branch_that_would_be_mistaken_is_named() {
+        assert_eq!(namings_of(r#"["int", "string"]"#), [Naming::Never, Naming::Never]);
+        assert_eq!(namings_of(r#"["int", "long"]"#), [Naming::Always, Naming::Never]);
+        assert_eq!(namings_of(r#"["double", "string"]"#), [Naming::UnlessFinite, Naming::Never]);
+    }
+
+    #[test]
+    fn a_map_is_named_once_another_branch_is() {
+        let map = r#"{"type": "map", "values": "int"}"#;
+        assert_eq!(namings_of(&format!(r#"["int", {map}]"#))[1], Naming::Never);
+        assert_eq!(namings_of(&format!(r#"["int", "long", {map}]"#))[2], Naming::Always);
     }
 }

@@ -1,131 +1,138 @@
-//! Writes a value that serde hands over in parts.
+//! Writes a value that is handed over in parts: an array, a map, a record, or a scalar that serde takes apart.
+//!
+//! Parts go straight to the output. Mostly they come just as Avro wants them, and closing has nothing to do. If a list
+//! did not announce its length, or a record's fields came in another order, closing puts the output right.
 
 use std::ops::Range;
 
 use serde::ser::{self, Serialize};
 
-use super::encode::{Datum, Writer};
-use super::fault::{Cause, Fault};
-use super::parse::{Id, Node, Record};
-use crate::schema::limits;
+use super::definition::{Node, NodeId, Record};
+use super::encode::{Encodable, Encoder};
+use super::fault::Fault;
 
-pub(super) struct Compound<'w, 'a> {
-    writer: &'w mut Writer<'a>,
+pub(super) struct Compound<'e, 'a> {
+    encoder: &'e mut Encoder<'a>,
     content: Content<'a>,
     /// How many items, or fields in the schema's order, are written.
     count: usize,
-    /// How many items the block's head announced.
+    /// How many items the head of an array's or a map's block announced, if the head is written.
     announced: Option<usize>,
+    /// Where the output begins that closing may have to change: the first item, or what follows the fields that came
+    /// in the schema's order.
     start: usize,
-    /// The fields that were written from the first that came out of turn.
-    strays: Vec<(usize, Range<usize>)>,
-    /// The field that a map's key has named.
-    place: usize,
+    /// The first field that came out of turn, and all that came after it.
+    strays: Vec<Stray>,
+    /// When a record is written from a map, the position of the field that the latest key has named.
+    keyed_field: usize,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Content<'a> {
-    Array(Id),
-    Map(Id),
-    Record(&'a Record),
-    /// Bytes, a fixed or a timestamp, whose parts are integers.
-    Scalar(&'a Node),
-}
-
-impl<'a> Content<'a> {
+impl<'e, 'a> Compound<'e, 'a> {
+    /// Starts a value of the type `node`, which is no union. `len` is the number of its parts, if that is known.
     #[inline]
-    pub(super) fn of(node: &'a Node) -> Self {
-        match node {
-            Node::Array(item) => Self::Array(*item),
-            Node::Map(item) => Self::Map(*item),
-            Node::Record(record) => Self::Record(record),
-            _ => Self::Scalar(node),
+    pub(super) fn open(encoder: &'e mut Encoder<'a>, node: &'a Node, len: Option<usize>) -> Result<Self, Fault> {
+        encoder.enter()?;
+        let content = Content::of(node);
+        // Avro writes items in blocks, each behind its count, and ends with a count of 0. All items go in one block
+        // here, so an empty list has none.
+        let mut announced = None;
+        if let Some(len) = len
+            && len > 0
+            && matches!(content, Content::Array(_) | Content::Map(_))
+        {
+            encoder.long(len as i64);
+            announced = Some(len);
         }
-    }
-}
-
-impl<'w, 'a> Compound<'w, 'a> {
-    #[inline]
-    pub(super) fn open(writer: &'w mut Writer<'a>, content: Content<'a>, len: Option<usize>) -> Result<Self, Fault> {
-        writer.depth += 1;
-        if writer.depth > limits::DEPTH {
-            return Err(Fault::of(
-                Cause::Final,
-                format_args!("the value is nested deeper than the limit of {}", limits::DEPTH),
-            ));
-        }
-        let announced = len.filter(|&len| len > 0 && matches!(content, Content::Array(_) | Content::Map(_)));
-        announced.inspect(|&len| writer.long(len as i64));
-        Ok(Self { start: writer.out.len(), writer, content, count: 0, announced, strays: Vec::new(), place: 0 })
+        let start = encoder.offset();
+        Ok(Self { encoder, content, count: 0, announced, start, strays: Vec::new(), keyed_field: 0 })
     }
 
+    /// Writes the next part, which has no name.
     #[inline]
-    pub(super) fn element<T: Datum + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+    pub(super) fn element<T: Encodable + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
         match self.content {
-            Content::Array(item) | Content::Map(item) => value.write_as(item, self.writer)?,
+            Content::Array(item) | Content::Map(item) => value.write_as(item, self.encoder)?,
             Content::Record(record) => return self.field(record, self.count, value),
-            Content::Scalar(node) => match (node, value.as_integer().map(|part| (part, u8::try_from(part)))) {
-                (Node::Long(_), Some((part, _))) => self.writer.out.extend(part.to_le_bytes()),
-                (_, Some((_, Ok(byte)))) => self.writer.out.push(byte),
-                _ => return Err(Fault::new(format_args!("an item does not fit `{}`", node.label()))),
-            },
+            Content::Scalar(node) => self.scalar_part(node, value.as_integer())?,
         }
         self.count += 1;
         Ok(())
     }
 
+    /// Writes a struct's field or an object's member.
     #[inline]
-    pub(super) fn named<T: Datum + ?Sized>(&mut self, name: &str, value: &T) -> Result<(), Fault> {
+    pub(super) fn member<T: Encodable + ?Sized>(&mut self, name: &str, value: &T) -> Result<(), Fault> {
         match self.content {
-            Content::Record(record) => self.field(record, self.find(record, name)?, value),
-            Content::Map(_) => self.writer.key(name).and_then(|()| self.element(value)),
-            _ => self.element(value),
+            Content::Record(record) => {
+                let position = self.position_of(record, name)?;
+                self.field(record, position, value)
+            }
+            Content::Map(_) => {
+                self.encoder.key(name)?;
+                self.element(value)
+            }
+            Content::Array(_) | Content::Scalar(_) => self.element(value),
         }
-    }
-
-    #[inline]
-    fn find(&self, record: &Record, name: &str) -> Result<usize, Fault> {
-        if record.fields.get(self.count).is_some_and(|field| *field.name == *name) {
-            return Ok(self.count);
-        }
-        let place = record.places.get(name).copied();
-        place.ok_or_else(|| Fault::new(format_args!("`{}` has no field `{name}`", record.name.full)))
-    }
-
-    #[inline]
-    fn field<T: Datum + ?Sized>(&mut self, record: &Record, place: usize, value: &T) -> Result<(), Fault> {
-        let too_few = || Fault::new(format_args!("`{}` has only {place} fields", record.name.full));
-        let (field, start) = (record.fields.get(place).ok_or_else(too_few)?, self.writer.out.len());
-        value.write_as(field.node, self.writer).map_err(|fault| fault.within(&field.name))?;
-        if place == self.count && self.strays.is_empty() {
-            (self.count, self.start) = (place + 1, self.writer.out.len());
-        } else {
-            self.strays.reserve(record.fields.len().saturating_sub(self.count + self.strays.len()));
-            self.strays.push((place, start..self.writer.out.len()));
-        }
-        Ok(())
     }
 
     #[inline]
     pub(super) fn close(mut self) -> Result<(), Fault> {
         match self.content {
             Content::Record(record) if self.count == record.fields.len() && self.strays.is_empty() => {}
-            Content::Record(record) => self.arrange(record)?,
+            Content::Record(record) => self.rearrange(record)?,
             Content::Array(_) | Content::Map(_) => self.end_block()?,
-            Content::Scalar(node) => {
-                let parts = self.writer.out.split_off(self.start);
-                match (node, parts.as_chunks().0) {
-                    (Node::Long(logical), &[seconds, nanos]) => {
-                        let [seconds, nanos] = [seconds, nanos].map(|part| i128::from(i64::from_le_bytes(part)));
-                        self.writer.long(logical.count(seconds * 1_000_000_000 + nanos)?);
-                    }
-                    (Node::Long(_), _) => return Err(Fault::new("a time must have seconds and nanoseconds")),
-                    _ => self.writer.bytes(node, &parts)?,
-                }
+            Content::Scalar(node) => self.join_scalar(node)?,
+        }
+        self.encoder.leave();
+        Ok(())
+    }
+
+    #[inline]
+    fn position_of(&self, record: &Record, name: &str) -> Result<usize, Fault> {
+        // Fields usually come in the schema's order, which saves the search.
+        if record.fields.get(self.count).is_some_and(|field| *field.name == *name) {
+            return Ok(self.count);
+        }
+        let position = record.positions.get(name).copied();
+        position.ok_or_else(|| Fault::new(format_args!("`{}` has no field `{name}`", record.name.full)))
+    }
+
+    #[inline]
+    fn field<T: Encodable + ?Sized>(&mut self, record: &Record, position: usize, value: &T) -> Result<(), Fault> {
+        let too_few = || Fault::new(format_args!("`{}` has only {position} fields", record.name.full));
+        let field = record.fields.get(position).ok_or_else(too_few)?;
+        let start = self.encoder.offset();
+        value.write_as(field.node, self.encoder).map_err(|fault| fault.within(&field.name))?;
+        let end = self.encoder.offset();
+        if position == self.count && self.strays.is_empty() {
+            self.count += 1;
+            self.start = end;
+        } else {
+            // Every further field is a stray too, so one allocation makes room for all.
+            self.strays.reserve(record.fields.len().saturating_sub(self.count + self.strays.len()));
+            self.strays.push(Stray { position, bytes: start..end });
+        }
+        Ok(())
+    }
+
+    /// A datum has no field names, only the schema's order. So this appends the rest of the record in that order, from
+    /// the strays and from defaults, and then removes the strays from where they were written.
+    fn rearrange(&mut self, record: &Record) -> Result<(), Fault> {
+        let end = self.encoder.offset();
+        self.strays.sort_unstable_by_key(|stray| stray.position);
+        let mut strays = self.strays.iter().peekable();
+        for (position, field) in record.fields.iter().enumerate().skip(self.count) {
+            match strays.next_if(|stray| stray.position <= position) {
+                Some(stray) if stray.position < position => return Err(repeated(record, stray.position)),
+                Some(stray) => self.encoder.repeat(stray.bytes.clone()),
+                None => self.encoder.missing_field(field)?,
             }
         }
-        self.writer.depth -= 1;
-        Ok(())
+        self.encoder.remove(self.start..end);
+        match strays.next() {
+            Some(stray) => Err(repeated(record, stray.position)),
+            None => Ok(()),
+        }
     }
 
     fn end_block(&mut self) -> Result<(), Fault> {
@@ -133,39 +140,44 @@ impl<'w, 'a> Compound<'w, 'a> {
             Some(len) if len != self.count => {
                 return Err(Fault::new(format_args!("{len} items were announced, and {} came", self.count)));
             }
-            None if self.count > 0 => {
-                let end = self.writer.out.len();
-                self.writer.long(self.count as i64);
-                let head = self.writer.out.len() - end;
-                self.writer.out[self.start..].rotate_right(head);
-            }
+            None if self.count > 0 => self.encoder.insert_long(self.start, self.count as i64),
             _ => {}
         }
-        self.writer.out.push(0);
+        self.encoder.long(0);
         Ok(())
     }
 
-    /// Writes the rest of the record again in the schema's order, and drops what came out of turn.
-    fn arrange(&mut self, record: &Record) -> Result<(), Fault> {
-        let end = self.writer.out.len();
-        self.strays.sort_unstable_by_key(|(place, _)| *place);
-        let mut strays = self.strays.iter().peekable();
-        for (place, field) in record.fields.iter().enumerate().skip(self.count) {
-            match strays.next_if(|(own, _)| *own <= place) {
-                Some((own, _)) if *own < place => return Err(twice(record, *own)),
-                Some((_, range)) => self.writer.out.extend_from_within(range.clone()),
-                None => self.writer.fill(field)?,
-            }
+    /// Keeps a byte, or a time's seconds or nanoseconds, in the output until `join_scalar` takes them out again.
+    #[inline]
+    fn scalar_part(&mut self, node: &Node, part: Option<i64>) -> Result<(), Fault> {
+        let misfit = || Fault::new(format_args!("an item does not fit `{}`", node.short_name()));
+        let Some(part) = part else { return Err(misfit()) };
+        if matches!(node, Node::Long(_)) {
+            self.encoder.raw(&part.to_le_bytes());
+        } else {
+            let byte = u8::try_from(part).map_err(|_| misfit())?;
+            self.encoder.raw(&[byte]);
         }
-        self.writer.out.drain(self.start..end);
-        strays.next().map_or(Ok(()), |(place, _)| Err(twice(record, *place)))
+        Ok(())
+    }
+
+    fn join_scalar(&mut self, node: &Node) -> Result<(), Fault> {
+        let parts = self.encoder.written_since(self.start).to_vec();
+        self.encoder.remove(self.start..self.start + parts.len());
+        let Node::Long(logical) = node else {
+            return self.encoder.bytes(node, &parts);
+        };
+        let &[seconds, nanos] = parts.as_chunks::<8>().0 else {
+            return Err(Fault::new("a time must have seconds and nanoseconds"));
+        };
+        let seconds = i128::from(i64::from_le_bytes(seconds));
+        let nanos = i128::from(i64::from_le_bytes(nanos));
+        self.encoder.long(logical.count_from_nanos(seconds * 1_000_000_000 + nanos)?);
+        Ok(())
     }
 }
 
-fn twice(record: &Record, place: usize) -> Fault {
-    Fault::new(format_args!("the field `{}` comes twice", record.fields[place].name))
-}
-
+/// Implements one of serde's traits for each row, by passing its parts to the method behind the arrow.
 macro_rules! parts {
     ($($kind:ident $method:ident($($name:ident)?) => $handler:ident,)*) => {$(
         impl ser::$kind for Compound<'_, '_> {
@@ -190,8 +202,8 @@ parts! {
     SerializeTuple serialize_element() => element,
     SerializeTupleStruct serialize_field() => element,
     SerializeTupleVariant serialize_field() => element,
-    SerializeStruct serialize_field(name) => named,
-    SerializeStructVariant serialize_field(name) => named,
+    SerializeStruct serialize_field(name) => member,
+    SerializeStructVariant serialize_field(name) => member,
 }
 
 impl ser::SerializeMap for Compound<'_, '_> {
@@ -199,20 +211,25 @@ impl ser::SerializeMap for Compound<'_, '_> {
     type Error = Fault;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
-        let start = self.writer.out.len();
-        self.writer.key(key)?;
+        let start = self.encoder.offset();
+        self.encoder.key(key)?;
+        // A record has no keys. Serializing one is the only way to see it, so it is read back as a field's name and
+        // then removed.
         if let Content::Record(record) = self.content {
+            let written = self.encoder.written_since(start);
+            let end = start + written.len();
             // The name follows its length, which ends with the first byte below 128.
-            let name = self.writer.out[start..].splitn(2, |&byte| byte < 0x80).nth(1).unwrap_or_default();
-            self.place = self.find(record, &String::from_utf8_lossy(name))?;
-            self.writer.out.truncate(start);
+            let name = written.splitn(2, |&byte| byte < 0x80).nth(1).unwrap_or_default();
+            let position = self.position_of(record, &String::from_utf8_lossy(name))?;
+            self.keyed_field = position;
+            self.encoder.remove(start..end);
         }
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
         match self.content {
-            Content::Record(record) => self.field(record, self.place, value),
+            Content::Record(record) => self.field(record, self.keyed_field, value),
             _ => self.element(value),
         }
     }
@@ -220,4 +237,40 @@ impl ser::SerializeMap for Compound<'_, '_> {
     fn end(self) -> Result<(), Fault> {
         self.close()
     }
+}
+
+/// What the parts make up.
+#[derive(Clone, Copy)]
+enum Content<'a> {
+    /// With the type of its items.
+    Array(NodeId),
+    /// With the type of its values.
+    Map(NodeId),
+    Record(&'a Record),
+    /// Bytes, a fixed or a timestamp. To serde, a `Vec<u8>` is a list of integers and a `SystemTime` a struct of two.
+    Scalar(&'a Node),
+}
+
+impl<'a> Content<'a> {
+    #[inline]
+    fn of(node: &'a Node) -> Self {
+        match node {
+            Node::Array(item) => Self::Array(*item),
+            Node::Map(item) => Self::Map(*item),
+            Node::Record(record) => Self::Record(record),
+            _ => Self::Scalar(node),
+        }
+    }
+}
+
+/// A field that is written, but not yet where it belongs.
+struct Stray {
+    /// Its position in the record.
+    position: usize,
+    /// Where it lies in the output.
+    bytes: Range<usize>,
+}
+
+fn repeated(record: &Record, position: usize) -> Fault {
+    Fault::new(format_args!("the field `{}` comes twice", record.fields[position].name))
 }

@@ -1,239 +1,157 @@
-//! Reads a datum by a plan, into any serde type.
+//! Reads a datum by a [`Plan`], into any serde type.
+//!
+//! [`NextValue`] is the serde deserializer. It does what the plan's step says, in the form that the type asks for. The
+//! bytes and the limits are the [`Decoder`]'s, and the parts of arrays, maps and records go through `parts.rs`.
 
 use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, Visitor};
 use serde::{Deserialize as _, forward_to_deserialize_any};
 
-use super::branches::Naming;
+use super::decoder::{Decoder, Target};
+use super::definition::Naming;
 use super::fault::Fault;
+use super::key::Key;
 use super::logical::Logical;
-use super::parse::Id;
-use super::resolve::{Action, FieldStep, Number, Plan, Source, Step};
+use super::parts::{Fields, Items};
+use super::resolve::{Action, Plan, ReadAs, Step, StepId, Symbol};
 use super::{SOLE_FIELD, SYSTEM_TIME, varint};
-use crate::schema::limits;
+use crate::schema::floats;
 
-pub(super) fn decode<T: DeserializeOwned>(plan: &Plan, plain: bool, datum: &[u8]) -> Result<T, Fault> {
-    let budget = limits::values_in(datum.len());
-    let room = if plain { limits::TREE_VALUES } else { usize::MAX };
-    let mut reader = Reader { steps: &plan.0, input: datum, depth: 0, budget, room, plain };
+pub(super) fn decode<T: DeserializeOwned>(plan: &Plan, target: Target, datum: &[u8]) -> Result<T, Fault> {
+    let mut decoder = Decoder::new(plan.steps(), target, datum);
     // Bytes can be left, as when a message without a version has fields that the reader lacks. Java ignores them too.
-    T::deserialize(reader.at(0)?)
+    T::deserialize(NextValue::begin(&mut decoder, Plan::ROOT)?)
 }
 
-struct Reader<'a> {
-    steps: &'a [Step],
-    input: &'a [u8],
-    depth: usize,
-    /// How many more values there may be. Some take no bytes, so the input's length is no bound.
-    budget: usize,
-    /// The same by their memory, whatever the length.
-    room: usize,
-    plain: bool,
-}
-
-impl<'a> Reader<'a> {
-    /// The next value. A union's branch is read here.
-    #[inline(always)]
-    fn at(&mut self, step: Id) -> Result<At<'_, 'a>, Fault> {
-        self.spend(1)?;
-        let mut step = &self.steps[step];
-        if let Action::Union(branches) = &step.action {
-            step = &self.steps[*self.choose(branches, "union branch")?];
-        }
-        Ok(At { reader: self, step })
-    }
-
-    #[inline]
-    fn spend(&mut self, values: usize) -> Result<(), Fault> {
-        let too_many = || Fault::new("the datum has more values than the limit for its size");
-        self.budget = self.budget.checked_sub(values).ok_or_else(too_many)?;
-        self.occupy(values)
-    }
-
-    #[inline]
-    fn occupy(&mut self, values: usize) -> Result<(), Fault> {
-        let too_many = || Fault::new("the datum has more values than the limit for reading it without a type");
-        self.room = self.room.checked_sub(values).ok_or_else(too_many)?;
-        Ok(())
-    }
-
-    #[inline]
-    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        if self.depth >= limits::DEPTH {
-            return Err(Fault::new(format_args!("the datum is nested deeper than the limit of {}", limits::DEPTH)));
-        }
-        self.occupy(limits::TREE_BRANCH)?;
-        self.depth += 1;
-        let value = read(self);
-        self.depth -= 1;
-        value
-    }
-
-    #[inline]
-    fn choose<T>(&mut self, choices: &'a [T], what: &str) -> Result<&'a T, Fault> {
-        let index = self.long()?;
-        let choice = usize::try_from(index).ok().and_then(|index| choices.get(index));
-        choice.ok_or_else(|| Fault::new(format_args!("there is no {what} {index}")))
-    }
-
-    #[inline]
-    fn long(&mut self) -> Result<i64, Fault> {
-        varint::read(&mut self.input)
-    }
-
-    /// An integer, in the reader's unit if it is a time.
-    #[inline]
-    fn integer(&mut self, wide: bool, written: Logical, read: Number) -> Result<i64, Fault> {
-        let number = self.long()?;
-        if !wide && i32::try_from(number).is_err() {
-            return Err(Fault::new("an int has more than 32 bits"));
-        }
-        match (written.unit(), read) {
-            (Some(unit), Number::Long(own)) if own != Logical::None && own != written => {
-                own.count(i128::from(number) * i128::from(unit))
-            }
-            _ => Ok(number),
-        }
-    }
-
-    #[inline]
-    fn bytes(&mut self, size: Option<usize>) -> Result<&'a [u8], Fault> {
-        let size = match size {
-            Some(size) => size,
-            None => self.long()?.try_into().map_err(|_| Fault::new("a length is negative"))?,
-        };
-        self.input.split_off(..size).ok_or_else(Fault::ended)
-    }
-
-    #[inline]
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
-        let (bytes, rest) = self.input.split_first_chunk().ok_or_else(Fault::ended)?;
-        self.input = rest;
-        Ok(*bytes)
-    }
-
-    #[inline]
-    fn text(&mut self, size: Option<usize>) -> Result<&'a str, Fault> {
-        str::from_utf8(self.bytes(size)?).map_err(|_| Fault::new("a string is not UTF-8"))
-    }
-
-    #[inline]
-    fn symbol(&mut self, symbols: &'a [Result<std::sync::Arc<str>, std::sync::Arc<str>>]) -> Result<&'a str, Fault> {
-        let unknown = |symbol| Fault::new(format_args!("the reader's enum has neither `{symbol}` nor a default"));
-        let symbol = self.choose(symbols, "enum symbol")?.as_ref().map_err(unknown)?;
-        self.spend(symbol.len() / limits::BYTES_PER_VALUE).map(|()| &**symbol)
-    }
-}
-
-/// One value, which is not a union.
-struct At<'r, 'a> {
-    reader: &'r mut Reader<'a>,
+/// The value that the decoder has come to. It is no union: the index of a union's branch is already read.
+pub(super) struct NextValue<'r, 'a> {
+    decoder: &'r mut Decoder<'a>,
     step: &'a Step,
 }
 
-impl At<'_, '_> {
-    /// Whether JSON has to say which branch of a union this is.
+impl<'r, 'a> NextValue<'r, 'a> {
+    #[inline(always)]
+    pub(super) fn begin(decoder: &'r mut Decoder<'a>, step: StepId) -> Result<Self, Fault> {
+        let step = decoder.begin_value(step)?;
+        Ok(Self { decoder, step })
+    }
+
+    /// Whether JSON has to say which branch of a union this is. That can depend on the value, so this looks ahead.
     fn is_named(&self) -> bool {
-        let input = self.reader.input;
+        let mut ahead = self.decoder.rest();
         match (self.step.naming, &self.step.action) {
             (Naming::UnlessFinite, Action::Float) => {
-                input.first_chunk().is_some_and(|&it| !f32::from_le_bytes(it).is_finite())
+                ahead.first_chunk().is_some_and(|&bytes| !f32::from_le_bytes(bytes).is_finite())
             }
             (Naming::UnlessFinite, Action::Double) => {
-                input.first_chunk().is_some_and(|&it| !f64::from_le_bytes(it).is_finite())
+                ahead.first_chunk().is_some_and(|&bytes| !f64::from_le_bytes(bytes).is_finite())
             }
             (Naming::UnlessInCalendar, Action::Integer { written, .. }) => {
-                varint::read(&mut { input }).is_ok_and(|count| written.count_to_text(count).is_none())
+                varint::read(&mut ahead).is_ok_and(|count| written.count_to_text(count).is_none())
             }
             (naming, _) => naming == Naming::Always,
         }
     }
 
-    fn float<'de, V: Visitor<'de>>(&self, number: f64, visitor: V) -> Result<V::Value, Fault> {
-        match crate::schema::generic::name_of(number).filter(|_| self.reader.plain) {
-            Some(name) => visitor.visit_str(name),
-            None => visitor.visit_f64(number),
+    fn visit_float<'de, V: Visitor<'de>>(&self, number: f64, visitor: V) -> Result<V::Value, Fault> {
+        if self.decoder.target() == Target::Json
+            && let Some(name) = floats::name_of(number)
+        {
+            return visitor.visit_str(name);
         }
+        visitor.visit_f64(number)
     }
 
-    /// Dates and times are numbers, unless text is asked for.
+    /// Gives the visitor the value in the form that is natural to its Avro type.
     #[inline]
-    fn visit<'de, V: Visitor<'de>>(self, as_text: bool, visitor: V) -> Result<V::Value, Fault> {
-        let reader = &mut *self.reader;
+    fn visit<'de, V: Visitor<'de>>(self, times: Times, visitor: V) -> Result<V::Value, Fault> {
+        let decoder = &mut *self.decoder;
         match &self.step.action {
             Action::Null => visitor.visit_unit(),
-            Action::Boolean => match reader.array()? {
+            Action::Boolean => match decoder.array()? {
                 [byte @ (0 | 1)] => visitor.visit_bool(byte == 1),
                 [byte] => Err(Fault::new(format_args!("{byte} is not a boolean"))),
             },
-            &Action::Integer { wide, written, read } => match (reader.integer(wide, written, read)?, read) {
-                (count, Number::Int(own) | Number::Long(own)) => match as_text.then(|| own.count_to_text(count)) {
-                    Some(Some(text)) => visitor.visit_string(text),
-                    _ => visitor.visit_i64(count),
-                },
-                (number, Number::Float) => visitor.visit_f32(number as f32),
-                (number, Number::Double) => visitor.visit_f64(number as f64),
-            },
-            Action::Float => match f32::from_le_bytes(reader.array()?) {
-                number if reader.plain && &*self.step.label == "float" => {
-                    self.float(crate::schema::generic::widen(number), visitor)
+            &Action::Integer { width, written, read } => {
+                let number = decoder.integer(width, written, read)?;
+                match read {
+                    ReadAs::Int(logical) | ReadAs::Long(logical) => {
+                        if times == Times::AsText
+                            && let Some(text) = logical.count_to_text(number)
+                        {
+                            return visitor.visit_string(text);
+                        }
+                        visitor.visit_i64(number)
+                    }
+                    ReadAs::Float => visitor.visit_f32(number as f32),
+                    ReadAs::Double => visitor.visit_f64(number as f64),
                 }
-                number => self.float(number.into(), visitor),
-            },
+            }
+            Action::Float => {
+                let float = f32::from_le_bytes(decoder.array()?);
+                // JSON shows a float with its own shortest digits. One that the reader's schema promotes to a double
+                // keeps its exact value.
+                let keeps_digits = decoder.target() == Target::Json && &*self.step.short_name == "float";
+                let number = if keeps_digits { floats::widen(float) } else { f64::from(float) };
+                self.visit_float(number, visitor)
+            }
             Action::Double => {
-                let number = f64::from_le_bytes(reader.array()?);
-                self.float(number, visitor)
+                let number = f64::from_le_bytes(decoder.array()?);
+                self.visit_float(number, visitor)
             }
-            Action::Bytes(size, Logical::None) if reader.plain => {
-                visitor.visit_string(reader.bytes(*size)?.iter().copied().map(char::from).collect())
+            // One character for each byte, as in Avro's JSON encoding.
+            Action::Bytes(size, Logical::None) if decoder.target() == Target::Json => {
+                visitor.visit_string(decoder.bytes(*size)?.iter().copied().map(char::from).collect())
             }
-            Action::Bytes(size, Logical::None) => visitor.visit_bytes(reader.bytes(*size)?),
+            Action::Bytes(size, Logical::None) => visitor.visit_bytes(decoder.bytes(*size)?),
             Action::Bytes(size, logical) => {
-                let text = logical.bytes_to_text(reader.bytes(*size)?)?;
+                let text = logical.bytes_to_text(decoder.bytes(*size)?)?;
                 // A decimal's scale can make a long text of one byte.
-                reader.spend(text.len() / limits::BYTES_PER_VALUE)?;
+                decoder.count_added_bytes(text.len())?;
                 visitor.visit_string(text)
             }
-            Action::String => visitor.visit_str(reader.text(None)?),
-            Action::Enum(symbols) => visitor.visit_str(reader.symbol(symbols)?),
-            &Action::Array(step) => Items::visit(reader, step, |items| visitor.visit_seq(items)),
-            &Action::Map(step) => Items::visit(reader, step, |items| visitor.visit_map(items)),
-            Action::Record { fields, .. } => Fields::visit(reader, fields, |fields| visitor.visit_map(fields)),
+            Action::String => visitor.visit_str(decoder.string()?),
+            Action::Enum(symbols) => visitor.visit_str(decoder.symbol(symbols)?),
+            &Action::Array(step) => Items::visit(decoder, step, |items| visitor.visit_seq(items)),
+            &Action::Map(step) => Items::visit(decoder, step, |items| visitor.visit_map(items)),
+            Action::Record { fields, .. } => Fields::visit(decoder, fields, |fields| visitor.visit_map(fields)),
             Action::Union(_) => Err(Fault::new("a union is directly inside another")),
             Action::Fail(why) => Err(Fault::new(why)),
         }
     }
 }
 
-impl<'de> de::Deserializer<'de> for At<'_, '_> {
+impl<'de> de::Deserializer<'de> for NextValue<'_, '_> {
     type Error = Fault;
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let plain = self.reader.plain;
-        if plain && self.is_named() {
-            self.reader.occupy(limits::TREE_BRANCH)?;
-            self.reader.spend(self.step.full_name.len() / limits::BYTES_PER_VALUE)?;
+        let is_json = self.decoder.target() == Target::Json;
+        if is_json && self.is_named() {
+            self.decoder.count_container()?;
+            self.decoder.count_added_bytes(self.step.full_name.len())?;
             return visitor.visit_map(Wrapper(Some(self)));
         }
-        self.visit(plain, visitor)
+        let times = if is_json { Times::AsText } else { Times::AsNumbers };
+        self.visit(times, visitor)
     }
 
+    // This and `deserialize_str` give what `visit` would, for the two commonest types, without its large `match`.
     #[inline]
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.step.action {
-            Action::Integer { wide, written, read: read @ (Number::Int(_) | Number::Long(_)) } => {
-                visitor.visit_i64(self.reader.integer(wide, written, read)?)
+            Action::Integer { width, written, read: read @ (ReadAs::Int(_) | ReadAs::Long(_)) } => {
+                visitor.visit_i64(self.decoder.integer(width, written, read)?)
             }
-            _ => self.visit(false, visitor),
+            _ => self.visit(Times::AsNumbers, visitor),
         }
     }
 
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.step.action {
-            Action::String => visitor.visit_str(self.reader.text(None)?),
-            _ => self.visit(true, visitor),
+            Action::String => visitor.visit_str(self.decoder.string()?),
+            _ => self.visit(Times::AsText, visitor),
         }
     }
 
@@ -244,8 +162,8 @@ impl<'de> de::Deserializer<'de> for At<'_, '_> {
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.step.action {
-            Action::Bytes(size, _) => visitor.visit_bytes(self.reader.bytes(size)?),
-            _ => self.visit(false, visitor),
+            Action::Bytes(size, _) => visitor.visit_bytes(self.decoder.bytes(size)?),
+            _ => self.visit(Times::AsNumbers, visitor),
         }
     }
 
@@ -265,13 +183,14 @@ impl<'de> de::Deserializer<'de> for At<'_, '_> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match &self.step.action {
             &Action::Bytes(size, _) => {
-                SeqDeserializer::new(self.reader.bytes(size)?.iter().copied()).deserialize_any(visitor)
+                // A `Vec<u8>` asks for a sequence.
+                SeqDeserializer::new(self.decoder.bytes(size)?.iter().copied()).deserialize_any(visitor)
             }
             Action::Record { fields, in_order: true } => {
-                Fields::visit(self.reader, fields, |fields| visitor.visit_seq(fields))
+                Fields::visit(self.decoder, fields, |fields| visitor.visit_seq(fields))
             }
             Action::Record { .. } => Err(Fault::new("a tuple cannot be read from a record whose fields have moved")),
-            _ => self.visit(false, visitor),
+            _ => self.visit(Times::AsNumbers, visitor),
         }
     }
 
@@ -296,14 +215,15 @@ impl<'de> de::Deserializer<'de> for At<'_, '_> {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         match self.step.action {
-            Action::Integer { wide, written, read: read @ Number::Long(Logical::Timestamp(unit)) }
-                if name == SYSTEM_TIME.0 =>
+            Action::Integer { width, written, read: read @ ReadAs::Long(Logical::Timestamp(unit)) }
+                if name == SYSTEM_TIME =>
             {
-                let nanos = i128::from(self.reader.integer(wide, written, read)?) * i128::from(unit);
+                // To serde, a `SystemTime` is a struct of seconds and nanoseconds.
+                let nanos = i128::from(self.decoder.integer(width, written, read)?) * i128::from(unit);
                 let parts = [nanos.div_euclid(1_000_000_000) as i64, nanos.rem_euclid(1_000_000_000) as i64];
                 SeqDeserializer::new(parts.into_iter()).deserialize_any(visitor)
             }
-            _ => self.visit(false, visitor),
+            _ => self.visit(Times::AsNumbers, visitor),
         }
     }
 
@@ -313,42 +233,57 @@ impl<'de> de::Deserializer<'de> for At<'_, '_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        let label = &*self.step.label;
-        let variant = || {
-            let exact = variants.iter().find(|variant| **variant == label);
-            exact.or_else(|| variants.iter().find(|variant| variant.eq_ignore_ascii_case(label))).copied()
+        // A Rust enum stands for an Avro enum, for a string, or for a union, whose branches its variants are named for.
+        let type_name = &*self.step.short_name;
+        let named_for_type = || {
+            let exact = variants.iter().find(|variant| **variant == type_name);
+            exact.or_else(|| variants.iter().find(|variant| variant.eq_ignore_ascii_case(type_name))).copied()
         };
+        let is_variant = |symbol: &Symbol| matches!(symbol, Symbol::Known(name) if variants.contains(&&**name));
         match &self.step.action {
-            Action::Enum(symbols)
-                if variant().is_none() || symbols.iter().flatten().any(|symbol| variants.contains(&&**symbol)) =>
-            {
-                visitor.visit_enum(StrDeserializer::new(self.reader.symbol(symbols)?))
+            Action::Enum(symbols) if named_for_type().is_none() || symbols.iter().any(is_variant) => {
+                visitor.visit_enum(StrDeserializer::new(self.decoder.symbol(symbols)?))
             }
-            Action::String if variant().is_none() => visitor.visit_enum(StrDeserializer::new(self.reader.text(None)?)),
+            Action::String if named_for_type().is_none() => {
+                visitor.visit_enum(StrDeserializer::new(self.decoder.string()?))
+            }
             Action::Fail(why) => Err(Fault::new(why)),
-            _ => visitor.visit_enum(Variant(variant().unwrap_or(label), self)),
+            _ => visitor.visit_enum(Variant { name: named_for_type().unwrap_or(type_name), value: self }),
         }
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.step.action {
-            Action::String => self.reader.bytes(None).and_then(|_| visitor.visit_unit()),
-            Action::Bytes(size, _) => self.reader.bytes(size).and_then(|_| visitor.visit_unit()),
-            _ => self.visit(false, visitor),
-        }
+        // What nobody wants is neither checked as UTF-8 nor converted.
+        let size = match self.step.action {
+            Action::String => None,
+            Action::Bytes(size, _) => size,
+            _ => return self.visit(Times::AsNumbers, visitor),
+        };
+        self.decoder.bytes(size)?;
+        visitor.visit_unit()
     }
 
     forward_to_deserialize_any! { bool i8 i16 i32 i128 u8 u16 u32 u64 u128 f32 f64 char unit unit_struct map identifier }
 }
 
+/// The form in which a visitor gets dates and times.
+#[derive(Clone, Copy, PartialEq)]
+enum Times {
+    /// The count of their unit, as it is written.
+    AsNumbers,
+    /// ISO 8601, for all that are within the calendar.
+    AsText,
+}
+
 /// An object whose one member is named for a union's branch, until its value is taken.
-struct Wrapper<'r, 'a>(Option<At<'r, 'a>>);
+struct Wrapper<'r, 'a>(Option<NextValue<'r, 'a>>);
 
 impl<'de> de::MapAccess<'de> for Wrapper<'_, '_> {
     type Error = Fault;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        self.0.as_ref().map(|at| seed.deserialize(Key(&at.step.full_name))).transpose()
+        let Some(value) = &self.0 else { return Ok(None) };
+        seed.deserialize(Key(&value.step.full_name)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
@@ -356,14 +291,14 @@ impl<'de> de::MapAccess<'de> for Wrapper<'_, '_> {
     }
 }
 
-/// The value inside a [`Wrapper`].
-struct Bare<'r, 'a>(At<'r, 'a>);
+/// The value inside a [`Wrapper`]. As a `NextValue` it would be wrapped again.
+struct Bare<'r, 'a>(NextValue<'r, 'a>);
 
 impl<'de> de::Deserializer<'de> for Bare<'_, '_> {
     type Error = Fault;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.0.visit(true, visitor)
+        self.0.visit(Times::AsText, visitor)
     }
 
     forward_to_deserialize_any! {
@@ -372,143 +307,18 @@ impl<'de> de::Deserializer<'de> for Bare<'_, '_> {
     }
 }
 
-/// The blocks of an array or a map.
-struct Items<'r, 'a> {
-    reader: &'r mut Reader<'a>,
-    step: Id,
-    /// In this block.
-    left: usize,
-    ended: bool,
-}
-
-impl<'a> Items<'_, 'a> {
-    #[inline]
-    fn visit<T>(
-        reader: &mut Reader<'a>,
-        step: Id,
-        visit: impl FnOnce(&mut Items<'_, 'a>) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        reader.nested(|reader| {
-            let mut items = Items { reader, step, left: 0, ended: false };
-            items.has_more()?;
-            let value = visit(&mut items)?;
-            if items.has_more()? { Err(Fault::new("there are more items than the type holds")) } else { Ok(value) }
-        })
-    }
-
-    #[inline]
-    fn has_more(&mut self) -> Result<bool, Fault> {
-        if self.left == 0 && !self.ended {
-            let count = self.reader.long()?;
-            if count < 0 {
-                // The block's size in bytes follows.
-                self.reader.long()?;
-            }
-            self.left = usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX);
-            self.ended = count == 0;
-        }
-        Ok(!self.ended)
-    }
-}
-
-impl<'de> de::SeqAccess<'de> for Items<'_, '_> {
-    type Error = Fault;
-
-    #[inline]
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        if self.has_more()? { de::MapAccess::next_value_seed(self, seed).map(Some) } else { Ok(None) }
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        Some(self.left.min(self.reader.input.len()).min(4096))
-    }
-}
-
-impl<'de> de::MapAccess<'de> for Items<'_, '_> {
-    type Error = Fault;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        if self.has_more()? { seed.deserialize(Key(self.reader.text(None)?)).map(Some) } else { Ok(None) }
-    }
-
-    #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        self.left = self.left.saturating_sub(1);
-        seed.deserialize(self.reader.at(self.step)?)
-    }
-}
-
-/// A record's fields: those that were written, and then the reader's defaults.
-struct Fields<'r, 'a> {
-    reader: &'r mut Reader<'a>,
-    left: &'a [FieldStep],
-}
-
-impl<'a> Fields<'_, 'a> {
-    #[inline]
-    fn visit<T>(
-        reader: &mut Reader<'a>,
-        left: &'a [FieldStep],
-        visit: impl FnOnce(&mut Fields<'_, 'a>) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        reader.nested(|reader| {
-            let mut fields = Fields { reader, left };
-            let value = visit(&mut fields)?;
-            fields.peek()?.map_or(Ok(value), |_| Err(Fault::new("the record has more fields than the type")))
-        })
-    }
-
-    #[inline]
-    fn peek(&mut self) -> Result<Option<&'a FieldStep>, Fault> {
-        while let Some(field @ FieldStep { source: Source::Skipped, .. }) = self.left.first() {
-            self.reader.at(field.step).and_then(IgnoredAny::deserialize).map_err(|fault| fault.within(&field.name))?;
-            self.left = &self.left[1..];
-        }
-        Ok(self.left.first())
-    }
-}
-
-impl<'de> de::MapAccess<'de> for Fields<'_, '_> {
-    type Error = Fault;
-
-    #[inline]
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        let Some(field) = self.peek()? else { return Ok(None) };
-        self.reader.spend(field.name.len() / limits::BYTES_PER_VALUE)?;
-        seed.deserialize(Key(&field.name)).map(Some)
-    }
-
-    #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let field = self.left.split_off_first().ok_or_else(|| Fault::new("the record has no more fields"))?;
-        let mut rest = None;
-        if let Source::Default(datum) = &field.source {
-            self.reader.spend(datum.len() / limits::BYTES_PER_VALUE)?;
-            rest = Some(std::mem::replace(&mut self.reader.input, datum));
-        }
-        let value = self.reader.at(field.step).and_then(|at| seed.deserialize(at));
-        self.reader.input = rest.unwrap_or(self.reader.input);
-        value.map_err(|fault| fault.within(&field.name))
-    }
-}
-
-impl<'de> de::SeqAccess<'de> for Fields<'_, '_> {
-    type Error = Fault;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        self.peek()?.map(|_| de::MapAccess::next_value_seed(self, seed)).transpose()
-    }
-}
-
 /// A union's branch, as the variant of this name.
-struct Variant<'r, 'a>(&'a str, At<'r, 'a>);
+struct Variant<'r, 'a> {
+    name: &'a str,
+    value: NextValue<'r, 'a>,
+}
 
 impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
     type Error = Fault;
     type Variant = Self;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Fault> {
-        Ok((seed.deserialize(Key(self.0))?, self))
+        Ok((seed.deserialize(Key(self.name))?, self))
     }
 }
 
@@ -516,69 +326,28 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, '_> {
     type Error = Fault;
 
     fn unit_variant(self) -> Result<(), Fault> {
-        match self.1.step.action {
-            Action::Null | Action::Record { .. } => IgnoredAny::deserialize(self.1).map(drop),
-            _ => Err(Fault::new(format_args!("the variant `{}` has no place for a value", self.0))),
+        if !matches!(self.value.step.action, Action::Null | Action::Record { .. }) {
+            return Err(Fault::new(format_args!("the variant `{}` has no place for a value", self.name)));
         }
+        IgnoredAny::deserialize(self.value)?;
+        Ok(())
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
-        match &self.1.step.action {
+        match &self.value.step.action {
+            // A derived schema wraps the variant's value in a record.
             Action::Record { fields, .. } if matches!(&fields[..], [field] if &*field.name == SOLE_FIELD) => {
-                Fields::visit(self.1.reader, fields, |fields| de::MapAccess::next_value_seed(fields, seed))
+                Fields::visit(self.value.decoder, fields, |fields| de::MapAccess::next_value_seed(fields, seed))
             }
-            _ => seed.deserialize(self.1),
+            _ => seed.deserialize(self.value),
         }
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
-        de::Deserializer::deserialize_seq(self.1, visitor)
+        de::Deserializer::deserialize_seq(self.value, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(self, _: &'static [&'static str], visitor: V) -> Result<V::Value, Fault> {
-        self.1.visit(false, visitor)
-    }
-}
-
-/// A field's name or a map's key. Keys are text, so an integer is parsed from one.
-pub(super) struct Key<'a>(pub(super) &'a str);
-
-macro_rules! integer_keys {
-    ($($method:ident $visit:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            visitor.$visit(self.0.parse().map_err(|_| Fault::new(format_args!("the key {:?} is not an integer", self.0)))?)
-        }
-    )*};
-}
-
-impl<'de> de::Deserializer<'de> for Key<'_> {
-    type Error = Fault;
-
-    #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        visitor.visit_str(self.0)
-    }
-
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Fault> {
-        visitor.visit_newtype_struct(self)
-    }
-
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Fault> {
-        visitor.visit_enum(StrDeserializer::new(self.0))
-    }
-
-    integer_keys! {
-        deserialize_i8 visit_i64 deserialize_i16 visit_i64 deserialize_i32 visit_i64 deserialize_i64 visit_i64
-        deserialize_u8 visit_u64 deserialize_u16 visit_u64 deserialize_u32 visit_u64 deserialize_u64 visit_u64
-    }
-
-    forward_to_deserialize_any! {
-        bool i128 u128 f32 f64 char str string bytes byte_buf option unit unit_struct seq tuple tuple_struct map struct
-        identifier ignored_any
+        self.value.visit(Times::AsNumbers, visitor)
     }
 }

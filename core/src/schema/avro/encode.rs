@@ -1,100 +1,85 @@
-//! Writes any serde type as a datum of a schema.
+//! Writes a value as a datum of a schema.
+//!
+//! The [`Encoder`] owns the output, the limits, and the choice of a union's branch. For each value it makes a [`Slot`],
+//! which is the serde serializer. A value that has parts goes on through a [`Compound`](super::compound::Compound).
 
-use serde::ser::{self, Serialize};
+use std::ops::Range;
 
-use super::compound::{Compound, Content};
+use serde::Serialize;
+
+use super::definition::{Definition, Field, Node, NodeId};
 use super::fault::{Cause, Fault};
-use super::logical::Logical;
-use super::parse::{Definition, Field, Id, Node};
-use super::{SOLE_FIELD, SYSTEM_TIME, varint};
+use super::slot::Slot;
+use super::varint;
+use crate::schema::limits;
 use crate::schema::tree::Tree;
-use crate::schema::{digits, generic, limits};
 
+/// Appends a value of a serde type.
 pub(super) fn encode<T: Serialize>(schema: &Definition, value: &T, out: &mut Vec<u8>) -> Result<(), Fault> {
-    Writer::new(schema, Text::Typed, out).write(schema.root, value)
+    Encoder::new(schema, Origin::Typed, out).write(schema.root, value)
 }
 
+/// Appends a JSON value.
 pub(super) fn encode_json(schema: &Definition, value: &Tree<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
-    value.write_as(schema.root, &mut Writer::new(schema, Text::Plain, out))
+    value.write_as(schema.root, &mut Encoder::new(schema, Origin::Json, out))
 }
 
-/// A serde type, or JSON.
-pub(super) trait Datum {
-    fn write_as(&self, id: Id, writer: &mut Writer<'_>) -> Result<(), Fault>;
-    fn as_integer(&self) -> Option<i64>;
-}
-
-impl<T: Serialize + ?Sized> Datum for T {
-    #[inline]
-    fn write_as(&self, id: Id, writer: &mut Writer<'_>) -> Result<(), Fault> {
-        writer.write(id, self)
-    }
-
-    fn as_integer(&self) -> Option<i64> {
-        serde_json::to_value(self).ok()?.as_i64()
-    }
-}
-
+/// The default of a reader's field as a datum, to be read in place of a field that the writer lacks.
 pub(super) fn encode_default(schema: &Definition, field: &Field) -> Result<Vec<u8>, Fault> {
     if field.default.is_none() {
         return Err(Fault::new("the reader's has no default"));
     }
     let mut out = Vec::new();
-    let written = Writer::new(schema, Text::Default, &mut out).fill(field);
-    written.map(|()| out).map_err(|fault| Fault::new(format_args!("the reader's default does not fit: {fault}")))
+    Encoder::new(schema, Origin::Default, &mut out)
+        .missing_field(field)
+        .map_err(|fault| Fault::new(format_args!("the reader's default does not fit: {fault}")))?;
+    Ok(out)
 }
 
-pub(super) struct Writer<'a> {
+/// The state of writing one datum.
+pub(super) struct Encoder<'a> {
     schema: &'a Definition,
-    pub(super) nodes: &'a [Node],
-    pub(super) out: &'a mut Vec<u8>,
-    text: Text,
-    pub(super) depth: usize,
-    /// In bytes, how much was done that the value itself does not account for: defaults, and branches that were tried in vain.
-    extra: usize,
+    /// The schema's types, one pointer nearer, since every value looks one up.
+    nodes: &'a [Node],
+    out: &'a mut Vec<u8>,
+    origin: Origin,
+    /// How many records, arrays and maps are open.
+    depth: usize,
+    /// In bytes, the work that the value itself does not account for: defaults, and branches that were tried in vain.
+    /// A schema can make either grow exponentially with the depth of a small value, so it has a limit.
+    extra_work: usize,
     choice: Choice,
 }
 
-/// The branch that is being tried, of the union that is being written.
-#[derive(Clone, Copy, Default)]
-struct Choice {
-    branch: Id,
-    /// Whether there is a further branch to try.
-    has_more: bool,
-    /// Whether that is a record that suits the value's name as well as this one does.
-    is_tied: bool,
-}
-
-/// How far a writer had come.
-#[derive(Clone, Copy)]
-pub(super) struct Mark {
-    length: usize,
-    depth: usize,
-}
-
-/// What a string stands for where the schema has bytes or a float.
-#[derive(Clone, Copy, PartialEq)]
-enum Text {
-    /// Its UTF-8, or a logical type's value.
-    Typed,
-    /// One byte per character, a logical type's value, or a float that is not finite.
-    Plain,
-    /// As `Plain`, but logical types play no part.
-    Default,
-}
-
-impl<'a> Writer<'a> {
-    fn new(schema: &'a Definition, text: Text, out: &'a mut Vec<u8>) -> Self {
-        Self { schema, nodes: &schema.nodes, out, text, depth: 0, extra: 0, choice: Choice::default() }
+impl<'a> Encoder<'a> {
+    fn new(schema: &'a Definition, origin: Origin, out: &'a mut Vec<u8>) -> Self {
+        Self { schema, nodes: &schema.nodes, out, origin, depth: 0, extra_work: 0, choice: Choice::default() }
     }
 
     #[inline]
-    pub(super) fn write<T: Serialize + ?Sized>(&mut self, id: Id, value: &T) -> Result<(), Fault> {
-        self.place(id, |slot| value.serialize(slot))
+    pub(super) fn node(&self, id: NodeId) -> &'a Node {
+        let nodes = self.nodes;
+        &nodes[id]
+    }
+
+    #[inline]
+    pub(super) fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Whether JSON names any branch of this union.
+    pub(super) fn has_named_branches(&self, branches: &[NodeId]) -> bool {
+        self.schema.namings.contains_key(branches)
+    }
+
+    /// Writes a value as the type `id`.
+    #[inline]
+    pub(super) fn write<T: Serialize + ?Sized>(&mut self, id: NodeId, value: &T) -> Result<(), Fault> {
+        self.with_slot(id, |slot| value.serialize(slot))
     }
 
     /// Writes a JSON number from its text, so that a decimal gets all its digits.
-    pub(super) fn number(&mut self, id: Id, text: &str) -> Result<(), Fault> {
+    pub(super) fn json_number(&mut self, id: NodeId, text: &str) -> Result<(), Fault> {
         // As an integer, a negative zero would lose its sign.
         if let Ok(integer) = text.parse::<i64>()
             && text != "-0"
@@ -102,73 +87,176 @@ impl<'a> Writer<'a> {
             return self.write(id, &integer);
         }
         let double = text.parse::<f64>().map_err(Fault::new)?;
-        self.place(id, |mut slot| {
-            let what = if text.contains(['.', 'e', 'E']) { "a float" } else { text };
-            let node = slot.pick(what, |node| fraction_rank(node, true))?;
-            match node {
-                Node::Float | Node::Double if double.is_infinite() => Err(slot.writer.misfit(node, text)),
-                Node::Float | Node::Double => slot.fraction(node, double, &text),
-                _ => slot.text(node, text),
-            }
-        })
+        self.with_slot(id, |slot| slot.json_number(text, double))
     }
 
-    /// Has `fill` write a value of the type. For a union it is called for one branch after another, until one fits.
-    #[inline]
-    fn place(&mut self, id: Id, fill: impl Fn(Slot<'_, 'a>) -> Result<(), Fault>) -> Result<(), Fault> {
-        let node = &self.nodes[id];
-        if !matches!(node, Node::Union(_)) {
-            return fill(Slot { writer: self, node, attempt: 0, is_key: false });
-        }
-        let outer = self.choice;
-        let (mut attempt, mut first_fault, mut written) = (0, None, None);
-        let result = loop {
-            let mark = self.mark();
-            self.choice = Choice::default();
-            match (fill(Slot { writer: self, node, attempt, is_key: false }), written) {
-                (Ok(()), None) if !self.choice.is_tied => break Ok(()),
-                (Ok(()), None) => written = Some(self.choice.branch),
-                (Ok(()), Some(other)) => {
-                    let [one, other] = [other, self.choice.branch].map(|id| self.nodes[id].full_name());
-                    let text = format_args!("the value fits both `{one}` and `{other}`, and is named for neither");
-                    break Err(Fault::of(Cause::Final, text));
+    /// Writes a map's key or a field's name as a string.
+    pub(super) fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
+        key.serialize(Slot::for_key(self))
+    }
+
+    /// Writes a field that the value does not have: its default, or else null.
+    pub(super) fn missing_field(&mut self, field: &Field) -> Result<(), Fault> {
+        let start = self.out.len();
+        let outer = std::mem::replace(&mut self.origin, Origin::Default);
+        let written = match &field.default {
+            Some(default) => self.default_value(field.node, default).map_err(|fault| {
+                if outer == Origin::Default {
+                    // The outermost default is the one that the error names. This field is a step on the way from it.
+                    return fault.within(&field.name);
                 }
-                (Err(fault), _) if fault.cause() == Cause::Final => break Err(fault),
-                (Err(fault), None) if !self.choice.has_more => break Err(first_fault.unwrap_or(fault)),
-                (Err(fault), _) => {
-                    first_fault = first_fault.or(Some(fault));
-                    self.undo(mark)?;
-                    if written.is_some() && !self.choice.is_tied {
-                        break Ok(());
-                    }
-                }
-            }
-            attempt += 1;
+                let text = format_args!("the default of `{}` cannot be used: {fault}", field.name);
+                Fault::with_cause(fault.cause(), text)
+            }),
+            None => self
+                .write(field.node, &())
+                .map_err(|_| Fault::new(format_args!("the field `{}` is missing", field.name))),
         };
+        self.origin = outer;
+        written?;
+        // A value can leave out a great many nulls, and they cost little.
+        let is_null = field.default.as_ref().is_none_or(serde_json::Value::is_null);
+        let overhead = if is_null && outer != Origin::Default { 1 } else { OVERHEAD };
+        self.spend(self.out.len() - start + overhead)
+    }
+
+    fn default_value(&mut self, id: NodeId, default: &serde_json::Value) -> Result<(), Fault> {
+        let tree = Tree::from_value(default).map_err(|error| Fault::new(error.text()))?;
+        tree.write_as(id, self)
+    }
+
+    /// Has `fill` write a value of the type `id`. For a union, it can be called several times.
+    #[inline]
+    fn with_slot(&mut self, id: NodeId, fill: impl Fn(Slot<'_, 'a>) -> Result<(), Fault>) -> Result<(), Fault> {
+        let node = self.node(id);
+        if !matches!(node, Node::Union(_)) {
+            return fill(Slot::new(self, node, 0));
+        }
+        // This value can be a part of a branch that an outer union is trying, and that union needs its choice back.
+        let outer = self.choice;
+        let result = self.try_branches(node, fill);
         self.choice = outer;
         result
     }
 
+    /// Writes the value as one branch after another, until one fits. If none does, the likeliest one's fault is given.
+    ///
+    /// Two records can suit a struct's name equally well. Taking the first that fits would be a guess, so the others
+    /// are tried too, behind the bytes that are written, and the value is refused if a second one fits.
+    ///
+    /// `encode_json::object_in_union` also chooses by trial, and has a loop of its own because it knows more. It sees
+    /// an object's members, so it ranks all candidates by their fields before it writes a byte, and walks that list.
+    /// Serde shows a value only by serializing it, so there is no list here: each attempt ranks the branches inside
+    /// `fill`, by the value's kind and name, and only then does `self.choice` say whether another is worth making. The
+    /// two also count different work toward the limit, and only JSON has a way to name the branch that is meant.
     #[inline]
-    pub(super) fn mark(&self) -> Mark {
-        Mark { length: self.out.len(), depth: self.depth }
+    fn try_branches(&mut self, node: &'a Node, fill: impl Fn(Slot<'_, 'a>) -> Result<(), Fault>) -> Result<(), Fault> {
+        let mut attempt = 0;
+        let mut first_fault: Option<Fault> = None;
+        // The record that has fitted, while those that are tied with it are tried.
+        let mut written: Option<NodeId> = None;
+        loop {
+            let checkpoint = self.checkpoint();
+            self.choice = Choice::default();
+            match fill(Slot::new(self, node, attempt)) {
+                Ok(()) => {
+                    if let Some(earlier) = written {
+                        return Err(self.ambiguous(earlier, self.choice.branch));
+                    }
+                    if !self.choice.is_tied {
+                        return Ok(());
+                    }
+                    written = Some(self.choice.branch);
+                }
+                Err(fault) if fault.cause() == Cause::Final => return Err(fault),
+                Err(fault) => {
+                    if written.is_none() && !self.choice.has_more {
+                        return Err(first_fault.unwrap_or(fault));
+                    }
+                    first_fault = first_fault.or(Some(fault));
+                    self.undo(checkpoint)?;
+                    if written.is_some() && !self.choice.is_tied {
+                        return Ok(());
+                    }
+                }
+            }
+            attempt += 1;
+        }
+    }
+
+    /// The type to write a value as, where the schema has `node`. `rank` says how well a type suits the value: `None`
+    /// for not at all, and otherwise the lower the better. `what` is the value's name in an error.
+    ///
+    /// Of a union, this takes the best branch that `attempt` earlier attempts have not had, and writes its index.
+    #[inline(always)]
+    pub(super) fn select(
+        &mut self,
+        node: &'a Node,
+        attempt: usize,
+        what: &str,
+        rank: impl Fn(&Node) -> Option<u8>,
+    ) -> Result<&'a Node, Fault> {
+        let Node::Union(branches) = node else {
+            return if rank(node).is_some() { Ok(node) } else { Err(self.misfit(node, what)) };
+        };
+        let nodes = self.nodes;
+        // Pairs of a rank and an index, so that among equals the schema's order decides. They are searched again for
+        // each attempt, since sorting them would take an allocation for every nullable field.
+        let ranked = || branches.iter().enumerate().filter_map(|(index, &id)| Some((rank(&nodes[id])?, index)));
+        let mut best = ranked().min();
+        for _ in 0..attempt {
+            self.spend(branches.len())?;
+            best = ranked().filter(|&other| Some(other) > best).min();
+        }
+        let Some((best_rank, index)) = best else {
+            return Err(self.misfit(node, what));
+        };
+        let branch = branches[index];
+        let next = ranked().filter(|&other| Some(other) > best).min();
+        let is_tied =
+            matches!(nodes[branch], Node::Record(_)) && next.is_some_and(|(next_rank, _)| next_rank == best_rank);
+        self.choice = Choice { branch, has_more: next.is_some(), is_tied };
+        self.long(index as i64);
+        Ok(&nodes[branch])
+    }
+
+    /// The state to go back to if the branch that is tried next does not fit.
+    #[inline]
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { length: self.out.len(), depth: self.depth }
     }
 
     /// Takes back a vain try at a branch.
-    pub(super) fn undo(&mut self, mark: Mark) -> Result<(), Fault> {
-        self.spend(self.out.len() - mark.length + STEP)?;
-        self.out.truncate(mark.length);
-        self.depth = mark.depth;
+    pub(super) fn undo(&mut self, checkpoint: Checkpoint) -> Result<(), Fault> {
+        self.spend(self.out.len() - checkpoint.length + OVERHEAD)?;
+        self.out.truncate(checkpoint.length);
+        self.depth = checkpoint.depth;
         Ok(())
     }
 
-    /// A default is of the first branch that it fits, and never names one.
-    pub(super) fn is_in_default(&self) -> bool {
-        self.text == Text::Default
+    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.extra_work += bytes;
+        if self.extra_work > limits::ENCODING_WORK {
+            let text = "the value is over the limit of defaults and of tries at a union's branches";
+            return Err(Fault::with_cause(Cause::Final, text));
+        }
+        Ok(())
     }
 
-    pub(super) fn has_named_branches(&self, branches: &[Id]) -> bool {
-        self.schema.namings.contains_key(branches)
+    /// Goes into a value that has parts. Each level takes stack, and a default can contain itself without end.
+    #[inline]
+    pub(super) fn enter(&mut self) -> Result<(), Fault> {
+        self.depth += 1;
+        if self.depth > limits::DEPTH {
+            let text = format_args!("the value is nested deeper than the limit of {}", limits::DEPTH);
+            return Err(Fault::with_cause(Cause::Final, text));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self) {
+        self.depth -= 1;
     }
 
     #[cold]
@@ -179,62 +267,18 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Writes a map's key or a field's name as a string.
-    pub(super) fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
-        key.serialize(Slot { writer: self, node: &Node::String, attempt: 0, is_key: true })
+    #[cold]
+    fn ambiguous(&self, one: NodeId, other: NodeId) -> Fault {
+        let one = self.nodes[one].full_name();
+        let other = self.nodes[other].full_name();
+        let text = format_args!("the value fits both `{one}` and `{other}`, and is named for neither");
+        Fault::with_cause(Cause::Final, text)
     }
 
-    /// Writes a field that the value does not have.
-    pub(super) fn fill(&mut self, field: &Field) -> Result<(), Fault> {
-        let (text, start) = (std::mem::replace(&mut self.text, Text::Default), self.out.len());
-        let written = match &field.default {
-            Some(default) => self.default(field.node, default).map_err(|fault| match text {
-                Text::Default => fault.within(&field.name),
-                _ => Fault::of(fault.cause(), format_args!("the default of `{}` cannot be used: {fault}", field.name)),
-            }),
-            None => self
-                .write(field.node, &())
-                .map_err(|_| Fault::new(format_args!("the field `{}` is missing", field.name))),
-        };
-        self.text = text;
-        written?;
-        // A value can leave out a great many nulls, and they cost little.
-        let is_null = field.default.as_ref().is_none_or(serde_json::Value::is_null) && text != Text::Default;
-        self.spend(self.out.len() - start + if is_null { 1 } else { STEP })
-    }
-
-    fn default(&mut self, id: Id, default: &serde_json::Value) -> Result<(), Fault> {
-        Tree::of(default).map_err(|error| Fault::new(error.text()))?.write_as(id, self)
-    }
-
-    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.extra += bytes;
-        if self.extra > limits::ENCODING_WORK {
-            return Err(Fault::of(
-                Cause::Final,
-                "the value is over the limit of defaults and of tries at a union's branches",
-            ));
-        }
-        Ok(())
-    }
-
+    /// Writes a number as Avro writes every integer, length, count and index.
     #[inline]
     pub(super) fn long(&mut self, number: i64) {
         varint::write(self.out, number);
-    }
-
-    /// `node` is a string, bytes or a fixed.
-    #[inline]
-    pub(super) fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Result<(), Fault> {
-        match node {
-            Node::Fixed(name, size, _) if *size != bytes.len() => {
-                return Err(Fault::new(format_args!("`{}` takes {size} bytes, not {}", name.full, bytes.len())));
-            }
-            Node::Fixed(..) => {}
-            _ => self.long(bytes.len() as i64),
-        }
-        self.out.extend_from_slice(bytes);
-        Ok(())
     }
 
     /// `node` is an int or a long.
@@ -246,317 +290,169 @@ impl<'a> Writer<'a> {
         self.long(number);
         Ok(())
     }
-}
 
-/// The place of one value.
-struct Slot<'w, 'a> {
-    writer: &'w mut Writer<'a>,
-    node: &'a Node,
-    /// How many of a union's likelier branches have failed.
-    attempt: usize,
-    is_key: bool,
-}
-
-impl<'w, 'a> Slot<'w, 'a> {
-    /// The type to write, among those that `rank` accepts. Of a union's, the lowest comes first, and its index is written.
-    #[inline(always)]
-    fn pick(&mut self, what: &str, rank: impl Fn(&Node) -> Option<u8>) -> Result<&'a Node, Fault> {
-        let Node::Union(branches) = self.node else {
-            return if rank(self.node).is_some() { Ok(self.node) } else { Err(self.writer.misfit(self.node, what)) };
-        };
-        let nodes = self.writer.nodes;
-        let ranked = || branches.iter().enumerate().filter_map(|(index, &id)| Some((rank(&nodes[id])?, index)));
-        let mut best = ranked().min();
-        for _ in 0..self.attempt {
-            self.writer.spend(branches.len())?;
-            best = ranked().filter(|&other| Some(other) > best).min();
-        }
-        let (rank, index) = best.ok_or_else(|| self.writer.misfit(self.node, what))?;
-        let (branch, next) = (branches[index], ranked().filter(|&other| Some(other) > best).min());
-        let is_tied = matches!(nodes[branch], Node::Record(_)) && next.is_some_and(|(other, _)| other == rank);
-        self.writer.choice = Choice { branch, has_more: next.is_some(), is_tied };
-        self.writer.long(index as i64);
-        Ok(&nodes[branch])
-    }
-
+    /// `node` is a string or bytes, whose length comes first, or a fixed, whose length is the schema's.
     #[inline]
-    fn integer(mut self, number: i64, wide: bool) -> Result<(), Fault> {
-        if self.is_key {
-            return ser::Serializer::collect_str(self, &number);
-        }
-        let node = self.pick("an integer", |node| match node {
-            Node::Int(_) => Some(if wide { 1 } else { 0 }),
-            Node::Long(_) => Some(if wide { 0 } else { 1 }),
-            _ => fraction_rank(node, true).map(|rank| rank + 2),
-        })?;
+    pub(super) fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Result<(), Fault> {
         match node {
-            Node::Int(_) | Node::Long(_) => self.writer.integer(node, number),
-            _ => self.fraction(node, number as f64, &number),
-        }
-    }
-
-    fn float(mut self, number: f64, exact: &dyn ToString, wide: bool) -> Result<(), Fault> {
-        let node = self.pick("a float", |node| fraction_rank(node, wide))?;
-        // A `serde_json::Value` has rounded a long number before it comes here.
-        if self.writer.text == Text::Plain && !matches!(node, Node::Float | Node::Double) {
-            let text = exact.to_string();
-            if digits::may_be_rounded(&text) {
-                return Err(Fault::rounded(&text));
+            Node::Fixed(name, size, _) if *size != bytes.len() => {
+                return Err(Fault::new(format_args!("`{}` takes {size} bytes, not {}", name.full, bytes.len())));
             }
+            Node::Fixed(..) => {}
+            _ => self.long(bytes.len() as i64),
         }
-        self.fraction(node, number, exact)
-    }
-
-    fn fraction(self, node: &Node, number: f64, exact: &dyn ToString) -> Result<(), Fault> {
-        match node {
-            Node::Float if number.is_finite() && (number as f32).is_infinite() => {
-                return Err(Fault::new(format_args!("{number:e} does not fit a float")));
-            }
-            Node::Float => self.writer.out.extend((number as f32).to_le_bytes()),
-            Node::Double => self.writer.out.extend(number.to_le_bytes()),
-            _ => return self.text(node, &exact.to_string()),
-        }
+        self.raw(bytes);
         Ok(())
     }
 
+    /// Appends bytes as they are.
     #[inline]
-    fn text(self, node: &Node, text: &str) -> Result<(), Fault> {
-        let (size, logical) = match node {
-            Node::String => return self.writer.bytes(node, text.as_bytes()),
-            Node::Enum(symbols) => {
-                let unknown = || Fault::new(format_args!("`{}` has no symbol {text:?}", symbols.name.full));
-                return symbols.places.get(text).map(|&place| self.writer.long(place as i64)).ok_or_else(unknown);
-            }
-            Node::Int(logical) | Node::Long(logical) => {
-                return self.writer.integer(node, logical.count_from_text(text)?);
-            }
-            Node::Bytes(logical) => (0, *logical),
-            Node::Fixed(_, size, logical) => (*size, *logical),
-            _ => return self.fraction(node, generic::named(text).unwrap_or(f64::NAN), &0),
-        };
-        let bytes = match (logical, self.writer.text) {
-            (Logical::None, Text::Typed) => text.into(),
-            (Logical::None, _) | (_, Text::Default) => (text.chars().map(u8::try_from).collect::<Result<Vec<_>, _>>())
-                .map_err(|_| Fault::new("text that stands for bytes must have no character above U+00FF"))?,
-            _ => logical.bytes_from_text(text, size)?,
-        };
-        self.writer.bytes(node, &bytes)
+    pub(super) fn raw(&mut self, bytes: &[u8]) {
+        self.out.extend_from_slice(bytes);
     }
 
-    /// The place of an enum variant's content.
-    fn variant(mut self, variant: &str) -> Result<Self, Fault> {
-        let node = self.pick(variant, |node| variant_rank(node, variant))?;
-        Ok(Self { node, attempt: 0, ..self })
-    }
+    // Serde does not always hand parts over as Avro wants them: a list's length can be unknown, and fields can come in
+    // another order. They are written as they come, and the methods below put the output right afterwards.
 
-    fn sequence(mut self, len: Option<usize>, is_tuple: bool) -> Result<Compound<'w, 'a>, Fault> {
-        let node = self.pick("a list", |node| match node {
-            Node::Array(_) => Some(0),
-            Node::Bytes(_) | Node::Fixed(..) => Some(1),
-            Node::Record(_) if is_tuple => Some(2),
-            _ => None,
-        })?;
-        Compound::open(self.writer, Content::of(node), len)
-    }
-
+    /// Where in the output the next byte goes.
     #[inline]
-    fn structure(mut self, name: Option<&str>, len: Option<usize>) -> Result<Compound<'w, 'a>, Fault> {
-        let node = self.pick(name.unwrap_or("an object"), |node| match node {
-            Node::Record(record) => Some(if Some(&*record.name.short) == name { 0 } else { 1 }),
-            Node::Map(_) => Some(2),
-            Node::Long(Logical::Timestamp(_)) if name == Some(SYSTEM_TIME.0) => Some(0),
-            _ => None,
-        })?;
-        Compound::open(self.writer, Content::of(node), len)
+    pub(super) fn offset(&self) -> usize {
+        self.out.len()
+    }
+
+    pub(super) fn written_since(&self, offset: usize) -> &[u8] {
+        &self.out[offset..]
+    }
+
+    pub(super) fn insert_long(&mut self, offset: usize, number: i64) {
+        let end = self.out.len();
+        self.long(number);
+        let length = self.out.len() - end;
+        self.out[offset..].rotate_right(length);
+    }
+
+    /// Appends a copy of earlier output.
+    pub(super) fn repeat(&mut self, range: Range<usize>) {
+        self.out.extend_from_within(range);
+    }
+
+    pub(super) fn remove(&mut self, range: Range<usize>) {
+        self.out.drain(range);
     }
 }
 
-fn fraction_rank(node: &Node, wide: bool) -> Option<u8> {
-    match node {
-        Node::Float => Some(wide.into()),
-        Node::Double => Some((!wide).into()),
-        Node::Bytes(logical) | Node::Fixed(_, _, logical) if logical.is_decimal() => Some(2),
-        _ => None,
+/// What can be written: a value of a serde type, or JSON.
+pub(super) trait Encodable {
+    fn write_as(&self, id: NodeId, encoder: &mut Encoder<'_>) -> Result<(), Fault>;
+
+    /// Its value if it is an integer, as one of a list of bytes or a part of a `SystemTime` must be.
+    fn as_integer(&self) -> Option<i64>;
+}
+
+impl<T: Serialize + ?Sized> Encodable for T {
+    #[inline]
+    fn write_as(&self, id: NodeId, encoder: &mut Encoder<'_>) -> Result<(), Fault> {
+        encoder.write(id, self)
+    }
+
+    fn as_integer(&self) -> Option<i64> {
+        serde_json::to_value(self).ok()?.as_i64()
     }
 }
 
-fn variant_rank(node: &Node, variant: &str) -> Option<u8> {
-    node.label().eq_ignore_ascii_case(variant).then(|| (node.label() != variant).into())
+/// Where a value comes from. That decides what a string stands for where the schema has bytes or a float.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// A serde type. A string is its UTF-8, or a logical type's value.
+    Typed,
+    /// JSON. A string is one byte per character, a logical type's value, or the name of a float that is not finite.
+    Json,
+    /// A field's default. It is as `Json`, but a logical type plays no part in bytes, and in a union the value is of
+    /// the first branch that it fits and never names one.
+    Default,
 }
 
-macro_rules! integers {
-    ($($method:ident $kind:ty, $wide:literal;)*) => {$(
-        #[inline]
-        fn $method(self, number: $kind) -> Result<(), Fault> {
-            self.integer(number.into(), $wide)
-        }
-    )*};
+/// The branch that is being tried, of the union that is being written.
+#[derive(Clone, Copy, Default)]
+struct Choice {
+    branch: NodeId,
+    /// Whether there is a further branch to try.
+    has_more: bool,
+    /// Whether that is a record that suits the value's name as well as this one does.
+    is_tied: bool,
 }
 
-macro_rules! large_integers {
-    ($($method:ident $kind:ty;)*) => {$(
-        #[inline]
-        fn $method(self, number: $kind) -> Result<(), Fault> {
-            match number.try_into() {
-                Ok(number) => self.integer(number, true),
-                Err(_) if self.is_key => self.collect_str(&number),
-                Err(_) => self.float(number as f64, &number, true).map_err(|_| Fault::new(format_args!("{number} does not fit a long"))),
-            }
-        }
-    )*};
+/// How far an encoder had come.
+#[derive(Clone, Copy)]
+pub(super) struct Checkpoint {
+    length: usize,
+    depth: usize,
 }
 
-impl<'w, 'a> ser::Serializer for Slot<'w, 'a> {
-    type Ok = ();
-    type Error = Fault;
-    type SerializeSeq = Compound<'w, 'a>;
-    type SerializeTuple = Compound<'w, 'a>;
-    type SerializeTupleStruct = Compound<'w, 'a>;
-    type SerializeTupleVariant = Compound<'w, 'a>;
-    type SerializeMap = Compound<'w, 'a>;
-    type SerializeStruct = Compound<'w, 'a>;
-    type SerializeStructVariant = Compound<'w, 'a>;
+/// What a default or a vain try counts as toward the limit, beyond its bytes, of which it may have none.
+const OVERHEAD: usize = 128;
 
-    integers! {
-        serialize_i8 i8, false; serialize_i16 i16, false; serialize_i32 i32, false; serialize_i64 i64, true;
-        serialize_u8 u8, false; serialize_u16 u16, false; serialize_u32 u32, true;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::avro::parse::parse;
+
+    /// Two records with the same field, and a third whose field has another type.
+    const RECORDS: &str = r#"[
+        {"type": "record", "name": "Note", "fields": [{"name": "id", "type": "string"}]},
+        {"type": "record", "name": "Invoice", "fields": [{"name": "id", "type": "long"}]},
+        {"type": "record", "name": "Refund", "fields": [{"name": "id", "type": "long"}]}
+    ]"#;
+
+    #[derive(serde::Serialize)]
+    struct Refund {
+        id: i64,
     }
 
-    large_integers! { serialize_u64 u64; serialize_i128 i128; serialize_u128 u128; }
-
-    #[inline]
-    fn serialize_bool(mut self, value: bool) -> Result<(), Fault> {
-        self.pick("a boolean", |node| matches!(node, Node::Boolean).then_some(0))?;
-        self.writer.out.push(value.into());
-        Ok(())
+    #[derive(serde::Serialize)]
+    struct Other<T> {
+        id: T,
     }
 
-    fn serialize_f32(self, number: f32) -> Result<(), Fault> {
-        self.float(number.into(), &number, false)
+    fn typed(schema: &str, value: &impl Serialize) -> Result<Vec<u8>, Fault> {
+        let mut out = Vec::new();
+        encode(&parse(schema.as_bytes()).unwrap(), value, &mut out)?;
+        Ok(out)
     }
 
-    fn serialize_f64(self, number: f64) -> Result<(), Fault> {
-        self.float(number, &number, true)
+    fn json(schema: &str, text: &str) -> Result<Vec<u8>, Fault> {
+        let mut out = Vec::new();
+        encode_json(&parse(schema.as_bytes()).unwrap(), &Tree::from_valid_text(text).unwrap(), &mut out)?;
+        Ok(out)
     }
 
-    fn serialize_char(self, character: char) -> Result<(), Fault> {
-        self.serialize_str(character.encode_utf8(&mut [0; 4]))
+    #[test]
+    fn a_number_takes_the_branch_of_its_own_width() {
+        assert_eq!(typed(r#"["int", "long"]"#, &1i32).unwrap(), [0, 2]);
+        assert_eq!(typed(r#"["int", "long"]"#, &1i64).unwrap(), [2, 2]);
     }
 
-    #[inline]
-    fn serialize_str(mut self, text: &str) -> Result<(), Fault> {
-        let typed = self.writer.text == Text::Typed;
-        let node = self.pick("a string", |node| match node {
-            Node::String => Some(0),
-            Node::Enum(_) => Some(1),
-            Node::Int(logical) | Node::Long(logical) if *logical != Logical::None => Some(2),
-            Node::Double if !typed && generic::named(text).is_some() => Some(2),
-            Node::Float if !typed && generic::named(text).is_some() => Some(3),
-            Node::Bytes(_) | Node::Fixed(..) => Some(4),
-            _ => None,
-        })?;
-        self.text(node, text)
+    #[test]
+    fn a_struct_takes_the_record_of_its_name_or_the_only_one_that_fits() {
+        assert_eq!(typed(RECORDS, &Refund { id: 1 }).unwrap(), [4, 2]);
+        assert_eq!(typed(RECORDS, &Other { id: "a" }).unwrap(), [0, 2, b'a']);
+        assert_eq!(typed(RECORDS, &Other { id: 1 }).unwrap_err().cause(), Cause::Final);
     }
 
-    fn serialize_bytes(mut self, bytes: &[u8]) -> Result<(), Fault> {
-        let node = self.pick("bytes", |node| matches!(node, Node::Bytes(_) | Node::Fixed(..)).then_some(0))?;
-        self.writer.bytes(node, bytes)
+    #[test]
+    fn an_object_takes_the_record_that_it_names_or_the_only_one_that_fits() {
+        assert_eq!(json(RECORDS, r#"{"Refund": {"id": 1}}"#).unwrap(), [4, 2]);
+        assert_eq!(json(RECORDS, r#"{"id": "a"}"#).unwrap(), [0, 2, b'a']);
+        assert_eq!(json(RECORDS, r#"{"id": 1}"#).unwrap_err().cause(), Cause::Final);
     }
 
-    #[inline]
-    fn serialize_none(self) -> Result<(), Fault> {
-        self.serialize_unit()
-    }
-
-    #[inline]
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Fault> {
-        value.serialize(self)
-    }
-
-    #[inline]
-    fn serialize_unit(mut self) -> Result<(), Fault> {
-        self.pick("null", |node| matches!(node, Node::Null).then_some(0)).map(drop)
-    }
-
-    fn serialize_unit_struct(self, _: &'static str) -> Result<(), Fault> {
-        self.serialize_unit()
-    }
-
-    fn serialize_unit_variant(mut self, _: &'static str, _: u32, variant: &'static str) -> Result<(), Fault> {
-        let node = self.pick(variant, |node| match node {
-            Node::Record(_) | Node::Null => variant_rank(node, variant),
-            Node::Enum(_) => Some(2),
-            Node::String => Some(3),
-            _ => None,
-        })?;
-        match node {
-            Node::Null => Ok(()),
-            Node::Record(_) => Compound::open(self.writer, Content::of(node), None)?.close(),
-            _ => self.text(node, variant),
-        }
-    }
-
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<(), Fault> {
-        value.serialize(self)
-    }
-
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        value: &T,
-    ) -> Result<(), Fault> {
-        let slot = self.variant(variant)?;
-        match slot.node {
-            Node::Record(record) if matches!(&record.fields[..], [field] if &*field.name == SOLE_FIELD) => {
-                (value,).serialize(slot)
-            }
-            _ => value.serialize(slot),
-        }
-    }
-
-    fn serialize_seq(self, len: Option<usize>) -> Result<Compound<'w, 'a>, Fault> {
-        self.sequence(len, false)
-    }
-
-    fn serialize_tuple(self, len: usize) -> Result<Compound<'w, 'a>, Fault> {
-        self.sequence(Some(len), true)
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Compound<'w, 'a>, Fault> {
-        self.sequence(Some(len), true)
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        len: usize,
-    ) -> Result<Compound<'w, 'a>, Fault> {
-        self.variant(variant)?.sequence(Some(len), true)
-    }
-
-    fn serialize_map(self, len: Option<usize>) -> Result<Compound<'w, 'a>, Fault> {
-        self.structure(None, len)
-    }
-
-    #[inline]
-    fn serialize_struct(self, name: &'static str, len: usize) -> Result<Compound<'w, 'a>, Fault> {
-        self.structure(Some(name), Some(len))
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        len: usize,
-    ) -> Result<Compound<'w, 'a>, Fault> {
-        self.variant(variant)?.structure(Some(variant), Some(len))
+    #[test]
+    fn fields_are_put_in_the_schemas_order_and_defaults_are_filled_in() {
+        let schema = r#"{"type": "record", "name": "R", "fields": [
+            {"name": "a", "type": "int"}, {"name": "b", "type": "int", "default": 2}, {"name": "c", "type": "int"}
+        ]}"#;
+        assert_eq!(json(schema, r#"{"c": 3, "a": 1}"#).unwrap(), [2, 4, 6]);
+        assert!(json(schema, r#"{"c": 3}"#).is_err());
+        assert!(json(schema, r#"{"a": 1, "c": 3, "a": 1}"#).is_err());
     }
 }
-
-/// What a default or a vain try costs, beyond its bytes.
-const STEP: usize = 128;

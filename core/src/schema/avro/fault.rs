@@ -1,11 +1,16 @@
-//! The error that serde carries through an Avro datum.
+//! The error that serde carries through a value.
+//!
+//! It is not the crate's `Error`, because a union tries branches and throws most of their faults away. So it is small,
+//! says whether another try is allowed, and collects the path to the field on its way out. It becomes an `Error` once
+//! it has left the whole value.
 
 use std::fmt;
 
-use super::parse::Node;
-use crate::Error;
+use super::definition::Node;
+use crate::error::Error;
 use crate::schema::invalid;
 
+/// It is boxed so that the `Result` of every serde call stays small.
 #[derive(Debug)]
 pub(in crate::schema) struct Fault(Box<Inner>);
 
@@ -21,28 +26,28 @@ struct Inner {
 pub(super) enum Cause {
     /// A value does not fit, so something else may be tried.
     Misfit,
-    /// A type was given this field twice.
+    /// A type was given this field twice. That is how the tracing of a type finds its fields' aliases.
     Repeated(&'static str),
-    /// Nothing else may be tried.
+    /// Nothing else may be tried, as when a limit is reached or the value is ambiguous.
     Final,
 }
 
 impl Fault {
     #[cold]
     pub(in crate::schema) fn new(text: impl fmt::Display) -> Self {
-        Self::of(Cause::Misfit, text)
+        Self::with_cause(Cause::Misfit, text)
     }
 
     #[cold]
-    pub(super) fn of(cause: Cause, text: impl fmt::Display) -> Self {
+    pub(super) fn with_cause(cause: Cause, text: impl fmt::Display) -> Self {
         Self(Box::new(Inner { text: text.to_string(), path: Vec::new(), cause }))
     }
 
     /// `wanted` is the one type that was asked for, or a union's branches, of which only the first few are named.
     #[cold]
     pub(super) fn misfit<'a>(what: &str, wanted: impl IntoIterator<Item = &'a Node>) -> Self {
-        let labels: Vec<_> = wanted.into_iter().take(8).map(Node::label).collect();
-        Self::new(format_args!("{what} does not fit `{}`", labels.join("` or `")))
+        let names: Vec<_> = wanted.into_iter().take(8).map(Node::short_name).collect();
+        Self::new(format_args!("{what} does not fit `{}`", names.join("` or `")))
     }
 
     #[cold]
@@ -56,6 +61,7 @@ impl Fault {
         Self::new("the datum ends too early")
     }
 
+    /// Adds the field, key or index that the fault lies within to its path.
     #[cold]
     pub(in crate::schema) fn within(mut self, field: &str) -> Self {
         if self.0.path.len() < MAX_PATH {
@@ -93,7 +99,7 @@ impl serde::de::Error for Fault {
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        Self::of(Cause::Repeated(field), format_args!("the field `{field}` comes twice"))
+        Self::with_cause(Cause::Repeated(field), format_args!("the field `{field}` comes twice"))
     }
 }
 
@@ -103,4 +109,5 @@ impl From<Fault> for Error {
     }
 }
 
+/// How many of a path's innermost steps are kept.
 const MAX_PATH: usize = 8;

@@ -1,166 +1,60 @@
-//! An Avro schema, from its JSON text.
+//! Reads an Avro schema's JSON text into a [`Definition`].
+//!
+//! The text can come from a peer, so every count and length is held to [`limits`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::branches::{Naming, namings};
+use super::branches::namings;
+use super::definition::{Definition, Enum, Field, JavaClass, Name, Naming, Node, NodeId, Record};
 use super::logical::Logical;
-use crate::Error;
+use crate::error::Error;
 use crate::schema::{invalid, limits};
 
-/// Types refer to each other by their place, so one can contain itself. Names are not hashed, as a peer chooses them.
-pub(super) struct Definition {
-    pub(super) nodes: Vec<Node>,
-    pub(super) root: Id,
-    /// By the branches of each union that has any to name.
-    pub(super) namings: BTreeMap<Vec<Id>, Vec<Naming>>,
-    pub(super) java_classes: BTreeMap<Id, JavaClass>,
+pub(super) fn parse(text: &[u8]) -> Result<Definition, Error> {
+    let json = limits::definition_json(text)?;
+    Parser::default().parse(&json).map_err(|why| invalid(format_args!("the Avro schema is malformed: {why}")))
 }
 
-/// A `java-class` that Jackson writes in another form than the Avro type suggests.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum JavaClass {
-    /// A `string` that is written as a number.
-    Number,
-    /// An `int` that is written as text.
-    Character,
-    /// An array of pairs that is written as an object.
-    Map,
-}
-
-pub(super) type Id = usize;
-
-pub(super) enum Node {
-    Null,
-    Boolean,
-    Int(Logical),
-    Long(Logical),
-    Float,
-    Double,
-    Bytes(Logical),
-    String,
-    Array(Id),
-    Map(Id),
-    Union(Vec<Id>),
-    Record(Record),
-    Enum(Enum),
-    Fixed(Name, usize, Logical),
-}
-
-pub(super) struct Record {
-    pub(super) name: Name,
-    pub(super) fields: Vec<Field>,
-    pub(super) places: BTreeMap<Arc<str>, usize>,
-}
-
-pub(super) struct Field {
-    pub(super) name: Arc<str>,
-    pub(super) aliases: Vec<String>,
-    pub(super) node: Id,
-    /// Checked only when it is used, as the Java client registers schemas with defaults that do not fit.
-    pub(super) default: Option<Value>,
-}
-
-pub(super) struct Enum {
-    pub(super) name: Name,
-    pub(super) symbols: Vec<Arc<str>>,
-    pub(super) places: BTreeMap<Arc<str>, usize>,
-    pub(super) default: Option<usize>,
-}
-
-pub(super) struct Name {
-    pub(super) full: Arc<str>,
-    pub(super) short: Arc<str>,
-    /// Without their namespaces.
-    pub(super) aliases: BTreeSet<String>,
-}
-
-impl Definition {
-    pub(super) fn parse(text: &[u8]) -> Result<Self, Error> {
-        let json = limits::json(text)?;
-        Parser::default().finish(&json).map_err(|why| invalid(format_args!("the Avro schema is malformed: {why}")))
-    }
-
-    /// Whether a value can leave the field out.
-    pub(super) fn is_optional(&self, field: &Field) -> bool {
-        let is_null = |id: Id| matches!(self.nodes[id], Node::Null);
-        field.default.is_some()
-            || is_null(field.node)
-            || matches!(&self.nodes[field.node], Node::Union(branches) if branches.iter().copied().any(is_null))
-    }
-
-    /// How the branch at `index` of a union of this schema shows as JSON.
-    pub(super) fn naming(&self, branches: &[Id], index: usize) -> Naming {
-        self.namings.get(branches).map_or(Naming::Never, |namings| namings[index])
-    }
-}
-
-impl Node {
-    pub(super) fn name(&self) -> Option<&Name> {
-        match self {
-            Self::Record(Record { name, .. }) | Self::Enum(Enum { name, .. }) | Self::Fixed(name, ..) => Some(name),
-            _ => None,
-        }
-    }
-
-    pub(super) fn kind(&self) -> &'static str {
-        match self {
-            Self::Null => "null",
-            Self::Boolean => "boolean",
-            Self::Int(_) => "int",
-            Self::Long(_) => "long",
-            Self::Float => "float",
-            Self::Double => "double",
-            Self::Bytes(_) => "bytes",
-            Self::String => "string",
-            Self::Array(_) => "array",
-            Self::Map(_) => "map",
-            Self::Union(_) => "union",
-            Self::Record(_) => "record",
-            Self::Enum(_) => "enum",
-            Self::Fixed(..) => "fixed",
-        }
-    }
-
-    /// What a union's branch goes by, as a variant of a Rust enum.
-    pub(super) fn label(&self) -> &str {
-        self.name().map_or(self.kind(), |name| &name.short)
-    }
-
-    /// What a union's branch goes by in JSON.
-    pub(super) fn full_name(&self) -> &str {
-        self.name().map_or(self.kind(), |name| &name.full)
-    }
-}
-
+/// Its errors are the part of the text that follows "is malformed".
 #[derive(Default)]
 struct Parser {
     nodes: Vec<Node>,
-    named: BTreeMap<Arc<str>, Id>,
-    /// The names that were used, and are still to be defined. Each already has its place.
+    /// The types that have a name, by their full name.
+    named: BTreeMap<Arc<str>, NodeId>,
+    /// The names that were used, and are still to be defined. Each already has its id.
     awaited: BTreeSet<Arc<str>>,
     /// The first definition of a name, and a later one, which must be equal to it.
-    repeats: Vec<(Id, Id)>,
-    java_classes: BTreeMap<Id, JavaClass>,
+    repeats: Vec<(NodeId, NodeId)>,
+    java_classes: BTreeMap<NodeId, JavaClass>,
 }
 
 type Object = Map<String, Value>;
 
 impl Parser {
-    fn finish(mut self, json: &Value) -> Result<Definition, String> {
+    fn parse(mut self, json: &Value) -> Result<Definition, String> {
         let root = self.node(json, "")?;
         if let Some(name) = self.awaited.first() {
             return Err(format!("the type `{name}` is not defined"));
         }
-        if let Some(&(first, _)) = self.repeats.iter().find(|&&(first, again)| !self.defines_alike(first, again)) {
-            return Err(format!("`{}` is defined twice, in different ways", self.nodes[first].full_name()));
+        for &(first, again) in &self.repeats {
+            if !self.defines_alike(first, again) {
+                return Err(format!("`{}` is defined twice, in different ways", self.nodes[first].full_name()));
+            }
         }
-        let (mut named_branches, mut work) = (BTreeMap::new(), 0);
+        let namings = self.named_branches()?;
+        Ok(Definition { nodes: self.nodes, root, namings, java_classes: self.java_classes })
+    }
+
+    /// Works out [`Definition::namings`]. A branch can be defined after its union, so this waits for the whole schema.
+    fn named_branches(&self) -> Result<BTreeMap<Vec<NodeId>, Vec<Naming>>, String> {
+        let mut named_branches = BTreeMap::new();
+        let mut work = 0;
         for node in &self.nodes {
             let Node::Union(branches) = node else { continue };
-            // Most unions only make a type nullable.
+            // Most unions only make a type nullable, and null is never mistaken for anything else.
             if branches.iter().filter(|&&id| !matches!(self.nodes[id], Node::Null)).count() < 2 {
                 continue;
             }
@@ -176,22 +70,22 @@ impl Parser {
                 named_branches.insert(branches.clone(), namings);
             }
         }
-        Ok(Definition { nodes: self.nodes, root, namings: named_branches, java_classes: self.java_classes })
+        Ok(named_branches)
     }
 
     /// How much there is to look at in a union's branch.
-    fn breadth(&self, id: Id) -> usize {
+    fn breadth(&self, id: NodeId) -> usize {
         let of_field =
             |field: &Field| if let Node::Union(branches) = &self.nodes[field.node] { branches.len() } else { 1 };
         match &self.nodes[id] {
             Node::Record(record) => record.fields.iter().map(of_field).sum(),
-            Node::Enum(own) => own.symbols.len(),
+            Node::Enum(enumeration) => enumeration.symbols.len(),
             _ => 1,
         }
     }
 
-    /// Documentation and aliases do not count, as in Java.
-    fn defines_alike(&self, first: Id, again: Id) -> bool {
+    /// Whether two definitions of one name agree. Documentation and aliases do not count, as in Java.
+    fn defines_alike(&self, first: NodeId, again: NodeId) -> bool {
         let alike = |(one, other): (&Field, &Field)| {
             one.name == other.name && one.default == other.default && self.is_same(one.node, other.node)
         };
@@ -201,14 +95,15 @@ impl Parser {
             }
             (Node::Enum(one), Node::Enum(other)) => one.symbols == other.symbols,
             (Node::Fixed(_, size, logical), Node::Fixed(_, other_size, other)) => {
-                (size, logical) == (other_size, other)
+                size == other_size && logical == other
             }
             _ => false,
         }
     }
 
-    /// A name has one place, so only types without a name are looked into.
-    fn is_same(&self, one: Id, other: Id) -> bool {
+    /// Whether two fields have the same type. Every use of a name has the id of its first definition, so only types
+    /// without a name are looked into. That also ends the recursion for a type that contains itself.
+    fn is_same(&self, one: NodeId, other: NodeId) -> bool {
         match (&self.nodes[one], &self.nodes[other]) {
             (Node::Int(one), Node::Int(other))
             | (Node::Long(one), Node::Long(other))
@@ -222,8 +117,10 @@ impl Parser {
         }
     }
 
-    /// It recurses no deeper than the JSON does.
-    fn node(&mut self, json: &Value, namespace: &str) -> Result<Id, String> {
+    /// Reads one type. `namespace` is that of the nearest enclosing named type.
+    ///
+    /// It recurses no deeper than the JSON does, and `serde_json` has bounded that.
+    fn node(&mut self, json: &Value, namespace: &str) -> Result<NodeId, String> {
         let (kind, object) = match json {
             Value::String(kind) => (kind.as_str(), &Object::new()),
             Value::Array(branches) => return self.union(branches, namespace),
@@ -248,22 +145,22 @@ impl Parser {
             name => return self.refer(name, namespace),
         };
         let id = self.add(node)?;
-        let class = match object.get("java-class").and_then(Value::as_str).unwrap_or_default() {
-            "java.math.BigDecimal" | "java.math.BigInteger" => JavaClass::Number,
-            "java.lang.Character" => JavaClass::Character,
-            class if class.ends_with("Map") => JavaClass::Map,
-            _ => return Ok(id),
-        };
-        self.java_classes.insert(id, class);
+        if let Some(class) = java_class(object) {
+            self.java_classes.insert(id, class);
+        }
         Ok(id)
     }
 
-    /// Since Avro 1.12, a type can be used before it is defined.
-    fn refer(&mut self, given: &str, namespace: &str) -> Result<Id, String> {
-        let full =
-            if given.contains('.') || namespace.is_empty() { given.into() } else { format!("{namespace}.{given}") };
-        let outside = || self.named.get(given).filter(|_| !self.awaited.contains(given));
-        if let Some(&id) = self.named.get(&*full).or_else(outside) {
+    /// The type that a name refers to. Since Avro 1.12, a type can be used before it is defined.
+    fn refer(&mut self, given: &str, namespace: &str) -> Result<NodeId, String> {
+        let full = if given.contains('.') { given.to_owned() } else { qualified(namespace, given) };
+        if let Some(&id) = self.named.get(full.as_str()) {
+            return Ok(id);
+        }
+        // A short name can also mean a type that has no namespace, but only one that is already defined.
+        if let Some(&id) = self.named.get(given)
+            && !self.awaited.contains(given)
+        {
             return Ok(id);
         }
         let full: Arc<str> = full.into();
@@ -273,46 +170,50 @@ impl Parser {
         Ok(id)
     }
 
-    /// A place for a named type whose definition is not read yet.
-    fn reserve(&mut self, full: &Arc<str>) -> Result<Id, String> {
-        let short = full.rsplit('.').next().unwrap_or_default().into();
-        let name = Name { aliases: BTreeSet::new(), full: full.clone(), short };
-        self.add(Node::Record(Record { name, fields: Vec::new(), places: BTreeMap::new() }))
+    /// An id for a named type whose definition is not read yet. An empty record stands in for it until then.
+    fn reserve(&mut self, full: &Arc<str>) -> Result<NodeId, String> {
+        let name = Name { full: full.clone(), short: unqualified(full).into(), aliases: BTreeSet::new() };
+        self.add(Node::Record(Record { name, fields: Vec::new(), positions: BTreeMap::new() }))
     }
 
-    fn union(&mut self, branches: &[Value], namespace: &str) -> Result<Id, String> {
+    fn union(&mut self, branches: &[Value], namespace: &str) -> Result<NodeId, String> {
         if branches.len() > limits::BRANCHES {
             return Err(format!("a union has more than the limit of {} branches", limits::BRANCHES));
         }
         let ids = branches.iter().map(|branch| self.node(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
+        // The specification lets a union have one branch of each kind, and one of each name. A record may be called
+        // `map`, so the two are kept apart.
         let mut seen = BTreeSet::new();
         for node in ids.iter().map(|&id| &self.nodes[id]) {
             if matches!(node, Node::Union(_)) {
                 return Err("a union is directly inside another".to_owned());
-            } else if !seen.insert((node.name().is_some(), node.full_name())) {
-                return Err(format!("a union has `{}` twice", node.label()));
+            }
+            if !seen.insert((node.name().is_some(), node.full_name())) {
+                return Err(format!("a union has `{}` twice", node.short_name()));
             }
         }
         self.add(Node::Union(ids))
     }
 
-    fn define(&mut self, kind: &str, object: &Object, namespace: &str) -> Result<Id, String> {
-        let (given, namespace) =
-            (name(member(object, "name")?)?, object.get("namespace").and_then(Value::as_str).unwrap_or(namespace));
+    /// Reads the definition of a record, an enum or a fixed.
+    fn define(&mut self, kind: &str, object: &Object, namespace: &str) -> Result<NodeId, String> {
+        let given = name(member(object, "name")?)?;
+        let namespace = object.get("namespace").and_then(Value::as_str).unwrap_or(namespace);
+        // A name with a dot is a full name, and any other namespace is then ignored.
         let (namespace, short) = given.rsplit_once('.').unwrap_or((namespace, given));
         if namespace.len() > limits::NAME_BYTES {
             return Err(format!("a namespace is longer than the limit of {} bytes", limits::NAME_BYTES));
         }
-        let full: Arc<str> = if namespace.is_empty() { short.into() } else { format!("{namespace}.{short}").into() };
-        let unqualified = |alias: &str| alias.rsplit('.').next().unwrap_or_default().to_owned();
-        let aliases = names(object, "aliases")?.into_iter().map(unqualified).collect();
+        let full: Arc<str> = qualified(namespace, short).into();
+        let aliases = names(object, "aliases")?.into_iter().map(|alias| unqualified(alias).to_owned()).collect();
         let name = Name { full: full.clone(), short: short.into(), aliases };
-        // A record's fields can refer to it, so it has its place and name before they are read.
+        // A record's fields can refer to it, so it has its id and name before they are read.
         let known = self.named.get(&full).copied();
         let id = match known {
             Some(id) if self.awaited.remove(&full) => id,
             _ => self.reserve(&full)?,
         };
+        // A second definition gets an id of its own only to be compared with the first, which stays the one in use.
         let first = *self.named.entry(full.clone()).or_insert(id);
         if first != id {
             self.repeats.push((first, id));
@@ -325,16 +226,18 @@ impl Parser {
                 Node::Fixed(name, size as usize, Logical::of(kind, object))
             }
             "enum" => {
+                // `names` takes a list that is missing for an empty one, but an enum must have this one.
                 member(object, "symbols")?;
                 let symbols: Vec<Arc<str>> = names(object, "symbols")?.into_iter().map(Arc::from).collect();
-                let places = places(&full, symbols.iter())?;
-                let default = object.get("default").and_then(|default| places.get(default.as_str()?).copied());
-                Node::Enum(Enum { name, symbols, places, default })
+                let positions = positions(&full, symbols.iter())?;
+                let default = object.get("default").and_then(|default| positions.get(default.as_str()?).copied());
+                Node::Enum(Enum { name, symbols, positions, default })
             }
             _ => {
                 let fields = member(object, "fields")?.as_array().ok_or("`fields` must be a list")?;
                 let fields = fields.iter().map(|field| self.field(field, namespace)).collect::<Result<Vec<_>, _>>()?;
-                Node::Record(Record { name, places: places(&full, fields.iter().map(|field| &field.name))?, fields })
+                let positions = positions(&full, fields.iter().map(|field| &field.name))?;
+                Node::Record(Record { name, fields, positions })
             }
         };
         Ok(first)
@@ -350,7 +253,7 @@ impl Parser {
         })
     }
 
-    fn add(&mut self, node: Node) -> Result<Id, String> {
+    fn add(&mut self, node: Node) -> Result<NodeId, String> {
         if self.nodes.len() >= limits::TYPES {
             return Err(format!("it has more than the limit of {} types", limits::TYPES));
         }
@@ -359,6 +262,24 @@ impl Parser {
     }
 }
 
+fn qualified(namespace: &str, short: &str) -> String {
+    if namespace.is_empty() { short.to_owned() } else { format!("{namespace}.{short}") }
+}
+
+fn unqualified(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or_default()
+}
+
+fn java_class(object: &Object) -> Option<JavaClass> {
+    match object.get("java-class")?.as_str()? {
+        "java.math.BigDecimal" | "java.math.BigInteger" => Some(JavaClass::Number),
+        "java.lang.Character" => Some(JavaClass::Character),
+        class if class.ends_with("Map") => Some(JavaClass::Map),
+        _ => None,
+    }
+}
+
+/// A member that the object must have.
 fn member<'a>(object: &'a Object, key: &str) -> Result<&'a Value, String> {
     object.get(key).ok_or_else(|| match object.get("name").and_then(Value::as_str) {
         Some(name) => format!("`{name}` has no `{key}`"),
@@ -372,6 +293,7 @@ fn name(json: &Value) -> Result<&str, String> {
     name.ok_or_else(|| format!("a name must be text of 1 to {} bytes", limits::NAME_BYTES))
 }
 
+/// A list of names, which is empty if the object has no such member.
 fn names<'a>(object: &'a Object, key: &str) -> Result<Vec<&'a str>, String> {
     match object.get(key) {
         None => Ok(Vec::new()),
@@ -380,12 +302,40 @@ fn names<'a>(object: &'a Object, key: &str) -> Result<Vec<&'a str>, String> {
     }
 }
 
-fn places<'a>(owner: &str, names: impl Iterator<Item = &'a Arc<str>>) -> Result<BTreeMap<Arc<str>, usize>, String> {
-    let mut places = BTreeMap::new();
-    for (place, name) in names.enumerate() {
-        if places.insert(name.clone(), place).is_some() {
+/// The position of each of a record's fields or an enum's symbols, whose names must differ.
+fn positions<'a>(owner: &str, names: impl Iterator<Item = &'a Arc<str>>) -> Result<BTreeMap<Arc<str>, usize>, String> {
+    let mut positions = BTreeMap::new();
+    for (position, name) in names.enumerate() {
+        if positions.insert(name.clone(), position).is_some() {
             return Err(format!("`{owner}` has `{name}` twice"));
         }
     }
-    Ok(places)
+    Ok(positions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_looked_up_in_the_enclosing_namespace_and_may_be_defined_later() {
+        let text = r#"{"type": "record", "name": "shop.Order", "fields": [
+            {"name": "first", "type": "Id"},
+            {"name": "second", "type": {"type": "fixed", "name": "Id", "size": 4}}
+        ]}"#;
+        let definition = parse(text.as_bytes()).unwrap();
+        let Node::Record(order) = &definition.nodes[definition.root] else { panic!("the root is a record") };
+        assert_eq!(order.fields[0].node, order.fields[1].node);
+        let id = &definition.nodes[order.fields[0].node];
+        assert_eq!(id.kind(), "fixed");
+        assert_eq!(id.full_name(), "shop.Id");
+    }
+
+    #[test]
+    fn what_the_specification_forbids_is_refused() {
+        for text in [r#""Undefined""#, r#"["int", "int"]"#, r#"["int", ["null"]]"#, r#"{"type": "enum", "name": "E"}"#]
+        {
+            assert!(parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
 }

@@ -1,69 +1,124 @@
-//! The steps that read a writer's datum as a reader's value, by the rules of Avro's schema resolution.
+//! The steps that read a writer's datum as a reader's value, by the rules under "Schema Resolution" in Avro's
+//! specification.
+//!
+//! A datum can be read only by the schema that it was written with, and the program wants values of its own schema.
+//! The two are compared once, here, and the result is a [`Plan`] that serves every message of that version.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::branches::Naming;
+use super::definition::{Definition, Enum, Naming, Node, NodeId, Record, Width};
 use super::encode::encode_default;
 use super::logical::Logical;
-use super::parse::{Definition, Id, Node, Record};
-use crate::Error;
+use crate::error::Error;
 use crate::schema::{invalid, limits};
 
-/// The first step reads the whole datum.
-pub(super) struct Plan(pub(super) Vec<Step>);
-
-pub(super) struct Step {
-    pub(super) action: Action,
-    /// The [label](Node::label) of the reader's type.
-    pub(super) label: Arc<str>,
-    /// Whether JSON names the branch of the reader's union that this is, and that name.
-    pub(super) naming: Naming,
-    pub(super) full_name: Arc<str>,
+/// How to read the data of one writer's schema. Steps refer to each other by [`StepId`], as types can be recursive.
+pub(super) struct Plan {
+    steps: Vec<Step>,
 }
 
+impl Plan {
+    /// The step that reads the whole datum.
+    pub(super) const ROOT: StepId = 0;
+
+    /// It fails only for schemas that are over the limit. Types that do not match become an [`Action::Fail`].
+    pub(super) fn new(writer: &Definition, reader: &Definition) -> Result<Self, Error> {
+        let mut planner = Planner { writer, reader, requests: Vec::new(), ids: FxHashMap::default(), work: 0 };
+        let read = TypeRef::Reader(reader.root);
+        // A schema that reads its own data has the very same type on both sides, so each branch of a union is read as
+        // itself and never as a likelier one.
+        let written = if std::ptr::eq(writer, reader) { read } else { TypeRef::Writer(writer.root) };
+        planner.request(Request::new(written, read));
+        let mut steps = Vec::new();
+        while let Some(&request) = planner.requests.get(steps.len()) {
+            if planner.work > limits::RESOLUTION_WORK {
+                return Err(invalid("the writer's and the reader's schemas are over the limit of what is resolved"));
+            }
+            let step = planner.step(request);
+            if let Action::Fail(why) = &step.action {
+                planner.work += why.len() / 64;
+            }
+            steps.push(step);
+        }
+        Ok(Self { steps })
+    }
+
+    #[inline]
+    pub(super) fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+}
+
+/// An index into a plan's steps.
+pub(super) type StepId = usize;
+
+/// How one of the writer's types is read as one of the reader's.
+pub(super) struct Step {
+    pub(super) action: Action,
+    /// The [short name](Node::short_name) of the reader's type.
+    pub(super) short_name: Arc<str>,
+    /// The [full name](Node::full_name) of the reader's type.
+    pub(super) full_name: Arc<str>,
+    /// Whether JSON names the branch of the reader's union that this is.
+    pub(super) naming: Naming,
+}
+
+/// What the datum holds at a step. So a float that the reader takes as a double is `Float`.
 pub(super) enum Action {
     Null,
     Boolean,
+    /// An int or a long, with the writer's width and logical type.
     Integer {
-        wide: bool,
+        width: Width,
         written: Logical,
-        read: Number,
+        read: ReadAs,
     },
     Float,
     Double,
     /// Without a size, its length comes first.
     Bytes(Option<usize>, Logical),
     String,
-    /// For each of the writer's symbols, the reader's, or else the writer's as an error.
-    Enum(Vec<Result<Arc<str>, Arc<str>>>),
-    Array(Id),
-    Map(Id),
-    Union(Vec<Id>),
+    /// What each of the writer's symbols is read as.
+    Enum(Vec<Symbol>),
+    Array(StepId),
+    Map(StepId),
+    /// A step for each of the writer's branches.
+    Union(Vec<StepId>),
     Record {
         fields: Vec<FieldStep>,
+        /// Whether the reader's fields come in the reader's order. A tuple has no names, so it needs that.
         in_order: bool,
     },
-    /// A mismatch, which matters only if a datum leads here.
+    /// A mismatch, which matters only if a datum leads here: no message may ever use that branch of a union.
     Fail(String),
 }
 
+/// The reader's type for a writer's integer. The specification lets an int become a long, and both a float or a double.
 #[derive(Clone, Copy)]
-pub(super) enum Number {
+pub(super) enum ReadAs {
     Int(Logical),
     Long(Logical),
     Float,
     Double,
 }
 
-pub(super) struct FieldStep {
-    pub(super) name: Arc<str>,
-    pub(super) step: Id,
-    pub(super) source: Source,
+pub(super) enum Symbol {
+    /// The reader's symbol of the same name, or else the reader's default.
+    Known(Arc<str>),
+    /// The writer's symbol, for the error, as the reader has neither.
+    Unknown(Arc<str>),
 }
 
-pub(super) enum Source {
+pub(super) struct FieldStep {
+    /// The reader's name for the field, or the writer's if it is skipped.
+    pub(super) name: Arc<str>,
+    pub(super) step: StepId,
+    pub(super) source: FieldSource,
+}
+
+pub(super) enum FieldSource {
     Written,
     /// The reader has no such field.
     Skipped,
@@ -71,181 +126,173 @@ pub(super) enum Source {
     Default(Vec<u8>),
 }
 
-/// Which schema a type belongs to, and its place there.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Type {
-    Writer(Id),
-    Reader(Id),
-}
-
-/// A writer's type, a reader's, and whether names must match because the writer has others of the kind.
-type Pair = (Type, Type, bool);
-
+/// Makes a plan's steps. One that needs further steps, as a record does for its fields, only requests them and gets
+/// their ids. Working through the list of requests takes no stack, however long a chain of types is, and a recursive
+/// type ends at a request that was made before.
 struct Planner<'a> {
     writer: &'a Definition,
     reader: &'a Definition,
-    /// By step. Working through this list takes no stack, however long a chain of types is.
-    pairs: Vec<(Pair, Naming)>,
-    steps: FxHashMap<(Pair, Naming), Id>,
+    /// By [`StepId`].
+    requests: Vec<Request>,
+    ids: FxHashMap<Request, StepId>,
+    /// Roughly how many types, fields and symbols were looked at. Cheaper things, such as bytes, count as a fraction.
     work: usize,
 }
 
-impl Plan {
-    pub(super) fn new(writer: &Definition, reader: &Definition) -> Result<Self, Error> {
-        let mut planner = Planner { writer, reader, pairs: Vec::new(), steps: FxHashMap::default(), work: 0 };
-        let written = if std::ptr::eq(writer, reader) { Type::Reader(reader.root) } else { Type::Writer(writer.root) };
-        planner.step((written, Type::Reader(reader.root), false));
-        let mut steps = Vec::new();
-        while let Some(&(pair, naming)) = planner.pairs.get(steps.len()) {
-            if planner.work > limits::RESOLUTION_WORK {
-                return Err(invalid("the writer's and the reader's schemas are over the limit of what is resolved"));
-            }
-            let step = planner.plan(pair, naming);
-            planner.work += if let Action::Fail(why) = &step.action { why.len() / 64 } else { 0 };
-            steps.push(step);
-        }
-        Ok(Self(steps))
-    }
-}
-
-impl Type {
-    fn sibling(self, id: Id) -> Self {
-        if matches!(self, Self::Writer(_)) { Self::Writer(id) } else { Self::Reader(id) }
-    }
-}
-
 impl<'a> Planner<'a> {
-    fn node(&self, kind: Type) -> &'a Node {
-        match kind {
-            Type::Writer(id) => &self.writer.nodes[id],
-            Type::Reader(id) => &self.reader.nodes[id],
+    fn node(&self, of: TypeRef) -> &'a Node {
+        match of {
+            TypeRef::Writer(id) => &self.writer.nodes[id],
+            TypeRef::Reader(id) => &self.reader.nodes[id],
         }
     }
 
-    fn naming(&self, union: Type, branches: &[Id], index: usize) -> Naming {
-        let owner = if matches!(union, Type::Writer(_)) { self.writer } else { self.reader };
-        owner.naming(branches, index)
+    fn naming(&self, union: TypeRef, branches: &[NodeId], index: usize) -> Naming {
+        match union {
+            TypeRef::Writer(_) => self.writer.naming(branches, index),
+            TypeRef::Reader(_) => self.reader.naming(branches, index),
+        }
     }
 
-    fn step(&mut self, pair: Pair) -> Id {
-        self.named_step(pair, Naming::Never)
-    }
-
-    fn named_step(&mut self, pair: Pair, naming: Naming) -> Id {
+    /// The id of the step, which is made later if it is a new one.
+    fn request(&mut self, request: Request) -> StepId {
         self.work += 1;
-        *self.steps.entry((pair, naming)).or_insert_with(|| {
-            self.pairs.push((pair, naming));
-            self.pairs.len() - 1
+        *self.ids.entry(request).or_insert_with(|| {
+            self.requests.push(request);
+            self.requests.len() - 1
         })
     }
 
-    fn plan(&mut self, (from, to, by_name): Pair, mut naming: Naming) -> Step {
-        let (written, mut to) = (self.node(from), to);
+    fn step(&mut self, request: Request) -> Step {
+        let Request { from, mut to, names_must_match, mut naming } = request;
+        let written = self.node(from);
         if let Node::Union(branches) = written {
-            let count = |kind| branches.iter().filter(|&&id| self.node(from.sibling(id)).kind() == kind).count();
-            let crowded: Vec<_> = ["record", "enum", "fixed"].into_iter().filter(|kind| count(*kind) > 1).collect();
-            let steps = branches.iter().enumerate().map(|(index, &id)| {
-                let branch = from.sibling(id);
-                if from == to {
-                    return self.named_step((branch, branch, false), self.naming(to, branches, index));
-                }
-                self.step((branch, to, crowded.contains(&self.node(branch).kind())))
-            });
-            let action = Action::Union(steps.collect());
-            return Step { action, label: "union".into(), naming, full_name: "union".into() };
+            let action = Action::Union(self.written_union(from, branches, to));
+            return Step { action, short_name: "union".into(), full_name: "union".into(), naming };
         }
         if let Node::Union(branches) = self.node(to) {
             self.work += branches.len() / 16;
-            let best = self.branch(written, branches.iter().map(|&id| to.sibling(id)), by_name);
-            if let Some(index) = branches.iter().position(|&id| Some(to.sibling(id)) == best) {
+            if let Some(index) = self.best_branch(request, branches) {
                 naming = self.naming(to, branches, index);
                 to = to.sibling(branches[index]);
             }
         }
         let read = self.node(to);
-        let action = self.action(from, to).filter(|_| !by_name || likeness(written, read) <= Some(SAME_NAME));
-        let mismatch = || format!("the writer's `{}` cannot be read as `{}`", describe(written), describe(read));
-        let label = read.name().map_or_else(|| read.kind().into(), |name| name.short.clone());
-        let full_name = read.name().map_or_else(|| Arc::clone(&label), |name| name.full.clone());
-        Step { action: action.unwrap_or_else(|| Action::Fail(mismatch())), label, naming, full_name }
+        let is_misnamed = names_must_match && likeness(written, read) == Some(Likeness::OtherName);
+        let action = match self.action(from, to) {
+            Some(action) if !is_misnamed => action,
+            _ => Action::Fail(format!("the writer's `{}` cannot be read as `{}`", describe(written), describe(read))),
+        };
+        match read.name() {
+            Some(name) => Step { action, short_name: name.short.clone(), full_name: name.full.clone(), naming },
+            None => {
+                let kind: Arc<str> = read.kind().into();
+                Step { action, short_name: kind.clone(), full_name: kind, naming }
+            }
+        }
     }
 
+    /// A step for each branch of the writer's union `from`. Each is resolved against the reader's type by itself.
+    fn written_union(&mut self, from: TypeRef, branches: &[NodeId], to: TypeRef) -> Vec<StepId> {
+        let told_apart_by_name: Vec<&str> = ["record", "enum", "fixed"]
+            .into_iter()
+            .filter(|kind| self.count_of_kind(from, branches, kind) > 1)
+            .collect();
+        let mut steps = Vec::new();
+        for (index, &id) in branches.iter().enumerate() {
+            let branch = from.sibling(id);
+            let request = if from == to {
+                Request { naming: self.naming(to, branches, index), ..Request::new(branch, branch) }
+            } else {
+                let names_must_match = told_apart_by_name.contains(&self.node(branch).kind());
+                Request { names_must_match, ..Request::new(branch, to) }
+            };
+            steps.push(self.request(request));
+        }
+        steps
+    }
+
+    /// The index of the branch of the reader's union that reads the writer's type. Among equals it is the first.
+    ///
     /// A named type that has no namesake is read as the only one of its kind, as in Java.
-    fn branch(&self, written: &Node, branches: impl Iterator<Item = Type> + Clone, by_name: bool) -> Option<Type> {
-        let ranked = branches.clone().filter_map(|branch| Some((likeness(written, self.node(branch))?, branch)));
-        let (rank, best) = ranked.min_by_key(|&(rank, _)| rank)?;
-        let alone = || branches.filter(|&branch| self.node(branch).kind() == written.kind()).count() == 1;
-        (rank != OTHER_NAME || !by_name && alone()).then_some(best)
+    fn best_branch(&self, request: Request, branches: &[NodeId]) -> Option<usize> {
+        let written = self.node(request.from);
+        let (best, index) = branches
+            .iter()
+            .enumerate()
+            .filter_map(|(index, &id)| Some((likeness(written, self.node(request.to.sibling(id)))?, index)))
+            .min()?;
+        if best == Likeness::OtherName
+            && (request.names_must_match || self.count_of_kind(request.to, branches, written.kind()) != 1)
+        {
+            return None;
+        }
+        Some(index)
     }
 
-    fn action(&mut self, from: Type, to: Type) -> Option<Action> {
-        let (written, read) = (self.node(from), self.node(to));
+    fn count_of_kind(&self, union: TypeRef, branches: &[NodeId], kind: &str) -> usize {
+        branches.iter().filter(|&&id| self.node(union.sibling(id)).kind() == kind).count()
+    }
+
+    /// `None` if the writer's type cannot be read as the reader's.
+    fn action(&mut self, from: TypeRef, to: TypeRef) -> Option<Action> {
+        let written = self.node(from);
+        let read = self.node(to);
         Some(match (written, read) {
             (Node::Null, Node::Null) => Action::Null,
             (Node::Boolean, Node::Boolean) => Action::Boolean,
-            (&(Node::Int(logical) | Node::Long(logical)), _) => {
-                let wide = matches!(written, Node::Long(_));
-                let read = match *read {
-                    Node::Int(own) if !wide && logical.is_readable_as(own) => Number::Int(own),
-                    Node::Long(own) if logical.is_readable_as(own) => Number::Long(own),
-                    Node::Float => Number::Float,
-                    Node::Double => Number::Double,
-                    _ => return None,
-                };
-                Action::Integer { wide, written: logical, read }
-            }
+            (&Node::Int(logical), _) => integer(Width::Bits32, logical, read)?,
+            (&Node::Long(logical), _) => integer(Width::Bits64, logical, read)?,
             (Node::Float, Node::Float | Node::Double) => Action::Float,
             (Node::Double, Node::Double) => Action::Double,
             (Node::String | Node::Bytes(Logical::None), Node::String) => Action::String,
             (Node::String, Node::Bytes(Logical::None)) => Action::Bytes(None, Logical::None),
-            (Node::Bytes(logical), &Node::Bytes(own)) if logical.is_readable_as(own) => Action::Bytes(None, own),
-            (Node::Fixed(_, size, logical), Node::Fixed(_, other, own))
-                if size == other && logical.is_readable_as(*own) =>
+            (Node::Bytes(logical), &Node::Bytes(wanted)) if logical.is_readable_as(wanted) => {
+                Action::Bytes(None, wanted)
+            }
+            (Node::Fixed(_, size, logical), Node::Fixed(_, wanted_size, wanted))
+                if size == wanted_size && logical.is_readable_as(*wanted) =>
             {
-                Action::Bytes(Some(*size), *own)
+                Action::Bytes(Some(*size), *wanted)
             }
             (Node::Enum(written), Node::Enum(read)) => {
                 self.work += written.symbols.len();
-                let place = |symbol: &str| read.places.get(symbol).copied().or(read.default);
-                let symbol = |symbol: &Arc<str>| Ok(read.symbols[place(symbol).ok_or_else(|| symbol.clone())?].clone());
-                Action::Enum(written.symbols.iter().map(symbol).collect())
+                Action::Enum(written.symbols.iter().map(|symbol| symbol_in(read, symbol)).collect())
             }
-            (&Node::Array(item), &Node::Array(own)) => {
-                Action::Array(self.step((from.sibling(item), to.sibling(own), false)))
+            (&Node::Array(item), &Node::Array(wanted)) => {
+                Action::Array(self.request(Request::new(from.sibling(item), to.sibling(wanted))))
             }
-            (&Node::Map(item), &Node::Map(own)) => Action::Map(self.step((from.sibling(item), to.sibling(own), false))),
-            (Node::Record(written), Node::Record(read)) => self.record((from, written), (to, read)),
+            (&Node::Map(item), &Node::Map(wanted)) => {
+                Action::Map(self.request(Request::new(from.sibling(item), to.sibling(wanted))))
+            }
+            (Node::Record(written), Node::Record(read)) => self.record(from, written, to, read),
             _ => return None,
         })
     }
 
-    fn record(&mut self, (from, written): (Type, &Record), (to, read): (Type, &Record)) -> Action {
-        // For each of the writer's fields, the reader's. A name goes before an alias.
-        let mut targets: Vec<_> = written.fields.iter().map(|field| read.places.get(&field.name).copied()).collect();
-        let mut missing = Vec::new();
-        for (place, field) in
-            read.fields.iter().enumerate().filter(|(_, field)| !written.places.contains_key(&field.name))
-        {
-            let mut known = field.aliases.iter().filter_map(|alias| written.places.get(alias.as_str()));
-            match known.find(|&&index| targets[index].is_none()) {
-                Some(&index) => targets[index] = Some(place),
-                None => missing.push(place),
-            }
-        }
+    /// The writer's fields in the writer's order, which is the datum's, and then the reader's defaults.
+    fn record(&mut self, from: TypeRef, written: &Record, to: TypeRef, read: &Record) -> Action {
+        let FieldMatches { targets, missing } = match_fields(written, read);
         self.work += written.fields.len() + read.fields.len();
         let mut fields = Vec::new();
         for (field, target) in written.fields.iter().zip(&targets) {
-            let kind = from.sibling(field.node);
-            let (name, own, source) = match target.map(|place| &read.fields[place]) {
-                Some(own) => (&own.name, to.sibling(own.node), Source::Written),
-                None => (&field.name, kind, Source::Skipped),
-            };
-            fields.push(FieldStep { name: name.clone(), step: self.step((kind, own, false)), source });
+            let written_type = from.sibling(field.node);
+            if let Some(position) = *target {
+                let wanted = &read.fields[position];
+                let step = self.request(Request::new(written_type, to.sibling(wanted.node)));
+                fields.push(FieldStep { name: wanted.name.clone(), step, source: FieldSource::Written });
+            } else {
+                // A field has no length before it, so the only way past it is to read it, as its own type.
+                let step = self.request(Request::new(written_type, written_type));
+                fields.push(FieldStep { name: field.name.clone(), step, source: FieldSource::Skipped });
+            }
         }
-        for field in missing.iter().map(|&place| &read.fields[place]) {
+        for &position in &missing {
+            let field = &read.fields[position];
             let datum = match encode_default(self.reader, field) {
                 Ok(datum) => datum,
                 Err(fault) => {
+                    // The encoder may have gone as far as its own limit before it failed, so this counts for much.
                     self.work += limits::RESOLUTION_WORK / 1024;
                     return Action::Fail(format!(
                         "the writer's `{}` has no field `{}`, and {fault}",
@@ -254,30 +301,127 @@ impl<'a> Planner<'a> {
                 }
             };
             self.work += datum.len() / 16;
-            let (name, kind) = (field.name.clone(), to.sibling(field.node));
-            fields.push(FieldStep { name, step: self.step((kind, kind, false)), source: Source::Default(datum) });
+            let read_type = to.sibling(field.node);
+            let step = self.request(Request::new(read_type, read_type));
+            fields.push(FieldStep { name: field.name.clone(), step, source: FieldSource::Default(datum) });
         }
         Action::Record { fields, in_order: targets.iter().flatten().chain(&missing).is_sorted() }
     }
 }
 
-/// How well a reader's type suits a writer's, if at all. Lower is better.
-fn likeness(written: &Node, read: &Node) -> Option<u8> {
+/// A step that is needed: one that reads the type `from` as the type `to`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Request {
+    from: TypeRef,
+    to: TypeRef,
+    /// Whether `from` is one of several records, enums or fixeds in the writer's union. Its name is then what tells it
+    /// from the others, so it is not read as a type of another name.
+    names_must_match: bool,
+    naming: Naming,
+}
+
+impl Request {
+    fn new(from: TypeRef, to: TypeRef) -> Self {
+        Self { from, to, names_must_match: false, naming: Naming::Never }
+    }
+}
+
+/// A type of one of the two schemas. Either can be on either side of a [`Request`]: a skipped field is read as the
+/// writer's own type, and a default is written as the reader's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum TypeRef {
+    Writer(NodeId),
+    Reader(NodeId),
+}
+
+impl TypeRef {
+    /// Another type of the same schema.
+    fn sibling(self, id: NodeId) -> Self {
+        match self {
+            Self::Writer(_) => Self::Writer(id),
+            Self::Reader(_) => Self::Reader(id),
+        }
+    }
+}
+
+/// How the fields of two records correspond, as positions among the reader's fields.
+struct FieldMatches {
+    /// For each of the writer's fields, the reader's, if it has one.
+    targets: Vec<Option<usize>>,
+    /// The reader's fields that the writer lacks.
+    missing: Vec<usize>,
+}
+
+/// Fields are matched by name first. An alias takes only a writer's field that is left over.
+fn match_fields(written: &Record, read: &Record) -> FieldMatches {
+    let mut targets: Vec<_> = written.fields.iter().map(|field| read.positions.get(&field.name).copied()).collect();
+    let mut missing = Vec::new();
+    for (position, field) in read.fields.iter().enumerate() {
+        if written.positions.contains_key(&field.name) {
+            continue;
+        }
+        let mut aliased = field.aliases.iter().filter_map(|alias| written.positions.get(alias.as_str()));
+        match aliased.find(|&&index| targets[index].is_none()) {
+            Some(&index) => targets[index] = Some(position),
+            None => missing.push(position),
+        }
+    }
+    FieldMatches { targets, missing }
+}
+
+fn integer(width: Width, written: Logical, read: &Node) -> Option<Action> {
+    let read = match *read {
+        Node::Int(wanted) if width == Width::Bits32 && written.is_readable_as(wanted) => ReadAs::Int(wanted),
+        Node::Long(wanted) if written.is_readable_as(wanted) => ReadAs::Long(wanted),
+        Node::Float => ReadAs::Float,
+        Node::Double => ReadAs::Double,
+        _ => return None,
+    };
+    Some(Action::Integer { width, written, read })
+}
+
+fn symbol_in(read: &Enum, written: &Arc<str>) -> Symbol {
+    match read.positions.get(written).copied().or(read.default) {
+        Some(position) => Symbol::Known(read.symbols[position].clone()),
+        None => Symbol::Unknown(written.clone()),
+    }
+}
+
+/// How well a reader's type suits a writer's, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    /// The same kind, and the same full name if it has one.
+    Same,
+    /// A promotion, as from an int to a long, or a name that agrees only by an alias or without its namespace.
+    Compatible,
+    /// The same kind under another name.
+    OtherName,
+}
+
+fn likeness(written: &Node, read: &Node) -> Option<Likeness> {
+    if written.kind() == read.kind() {
+        let (Some(name), Some(wanted)) = (written.name(), read.name()) else {
+            return Some(Likeness::Same);
+        };
+        return Some(if name.short != wanted.short && !wanted.aliases.contains(&*name.short) {
+            Likeness::OtherName
+        } else if name.full != wanted.full {
+            Likeness::Compatible
+        } else {
+            Likeness::Same
+        });
+    }
     match (written, read) {
-        _ if written.kind() == read.kind() => Some(match written.name().zip(read.name()) {
-            Some((name, own)) if name.short != own.short && !own.aliases.contains(&*name.short) => OTHER_NAME,
-            Some((name, own)) if name.full != own.full => SAME_NAME,
-            _ => 0,
-        }),
         (Node::Int(_), Node::Long(_))
         | (Node::Int(_) | Node::Long(_), Node::Float | Node::Double)
         | (Node::Float, Node::Double)
         | (Node::String, Node::Bytes(_))
-        | (Node::Bytes(_), Node::String) => Some(SAME_NAME),
+        | (Node::Bytes(_), Node::String) => Some(Likeness::Compatible),
         _ => None,
     }
 }
 
+/// A type as an error names it, with what can make two of one name differ.
 fn describe(node: &Node) -> String {
     match node {
         Node::Int(logical) | Node::Long(logical) | Node::Bytes(logical) if *logical != Logical::None => {
@@ -288,5 +432,34 @@ fn describe(node: &Node) -> String {
     }
 }
 
-const SAME_NAME: u8 = 1;
-const OTHER_NAME: u8 = 2;
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::schema::avro::decode::decode;
+    use crate::schema::avro::decoder::Target;
+    use crate::schema::avro::parse::parse;
+
+    fn read(writer: &str, reader: &str, datum: &[u8]) -> Option<Value> {
+        let plan = Plan::new(&parse(writer.as_bytes()).unwrap(), &parse(reader.as_bytes()).unwrap()).unwrap();
+        decode(&plan, Target::Json, datum).ok()
+    }
+
+    #[test]
+    fn fields_are_skipped_renamed_and_given_defaults() {
+        let writer = r#"{"type": "record", "name": "R", "fields": [
+            {"name": "gone", "type": "string"}, {"name": "old", "type": "int"}
+        ]}"#;
+        let reader = r#"{"type": "record", "name": "R", "fields": [
+            {"name": "added", "type": "int", "default": 7}, {"name": "new", "type": "long", "aliases": ["old"]}
+        ]}"#;
+        assert_eq!(read(writer, reader, &[2, b'x', 6]), Some(json!({"added": 7, "new": 3})));
+    }
+
+    #[test]
+    fn a_mismatch_fails_only_the_data_that_lead_to_it() {
+        assert_eq!(read(r#"["int", "string"]"#, r#""long""#, &[0, 6]), Some(json!(3)));
+        assert_eq!(read(r#"["int", "string"]"#, r#""long""#, &[2, 0]), None);
+    }
+}

@@ -1,7 +1,12 @@
 //! Finds the shape of a Rust type by having its `Deserialize` build values from made-up input.
 //!
-//! One pass sees one variant of each enum, so passes are repeated until all are known. A type that is met within itself
-//! is built as small as it can be, and tells nothing new.
+//! Rust has no reflection, but a `Deserialize` says what it wants: a struct with these fields, then a string, and so
+//! on. A [`Probe`] is a deserializer that notes each wish and answers it with some value. `derive.rs` turns the notes
+//! into a schema.
+//!
+//! One pass sees one variant of each enum, so passes are repeated until all are known. A pass that fails is repeated
+//! too, if it has found an alias or there is another text to offer. A type that is met within itself is built as small
+//! as it can be, and tells nothing new.
 
 use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +17,15 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 use super::fault::{Cause, Fault};
 use crate::schema::calendar::{LOCAL_DATE, LOCAL_DATE_TIME, LOCAL_TIME};
 
+/// What a type asks its deserializer for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Shape {
     #[default]
     Null,
+    /// A `u8`. It is an `int`, but a list of them is `bytes`.
     Byte,
     /// An Avro primitive, by its name.
-    Plain(&'static str),
+    Primitive(&'static str),
     /// A primitive, and the name of a logical type.
     Logical(&'static str, &'static str),
     Option(Box<Self>),
@@ -29,6 +36,7 @@ pub(super) enum Shape {
     Named(&'static str),
 }
 
+/// What is inside a struct, an enum or a variant.
 #[derive(Clone)]
 pub(super) enum Body {
     Unit,
@@ -49,21 +57,32 @@ pub(super) struct Field {
 /// For each Rust type's name, serde's name and the body.
 pub(super) type Types = BTreeMap<&'static str, (&'static str, Body)>;
 
+/// The shape of `T`, and the bodies of all the structs and enums that it leads to.
 pub(super) fn trace<T: DeserializeOwned>() -> Result<(Shape, Types), Fault> {
     let mut tracer = Tracer::default();
     loop {
+        tracer.begin_pass();
         let mut shape = Shape::Null;
-        (tracer.open, tracer.last_text, tracer.learned) = (Vec::new(), None, false);
-        match T::deserialize(Probe { tracer: &mut tracer, shape: &mut shape, site: ("", ""), small: false, depth: 0 }) {
-            Ok(_) if !tracer.is_unfinished(&shape, &mut BTreeSet::new()) => return Ok((shape, tracer.types)),
-            Err(fault) if fault.cause() == Cause::Final || !(tracer.learned || tracer.try_next_text()) => {
-                return Err(fault);
+        let probe = Probe { tracer: &mut tracer, shape: &mut shape, site: Site::default(), minimal: false, depth: 0 };
+        match T::deserialize(probe) {
+            Ok(_) => {
+                if !tracer.is_unfinished(&shape, &mut BTreeSet::new()) {
+                    return Ok((shape, tracer.types));
+                }
             }
-            _ => {}
+            Err(fault) if fault.cause() == Cause::Final => return Err(fault),
+            Err(fault) => {
+                let can_go_otherwise = tracer.found_alias || tracer.try_next_text();
+                if !can_go_otherwise {
+                    return Err(fault);
+                }
+            }
         }
     }
 }
 
+/// What the passes have found out. Types go by `std::any::type_name`, which tells `Page<A>` from `Page<B>`, as serde's
+/// names do not.
 #[derive(Default)]
 struct Tracer {
     types: Types,
@@ -73,23 +92,39 @@ struct Tracer {
     simplest: BTreeMap<&'static str, usize>,
     /// For a name that is only an alias, its field.
     aliases: BTreeMap<Site, &'static str>,
-    /// Which of the `TEXTS` a place gets.
+    /// Which of the `TEXTS` a site gets, if not the first.
     texts: BTreeMap<Site, usize>,
+    /// The site that was last given a text in this pass.
     last_text: Option<Site>,
-    learned: bool,
+    /// Whether this pass has added to `aliases`.
+    found_alias: bool,
+    /// How many values were built in all passes. Its limit ends the tracing of a type that never settles.
     steps: usize,
 }
 
-/// A type or a variant, and one of its fields.
-type Site = (&'static str, &'static str);
+/// Where in a type a value is asked for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Site {
+    /// A type or a variant.
+    owner: &'static str,
+    /// One of its fields or variants.
+    member: &'static str,
+}
 
 impl Tracer {
-    /// A type that parses its text fails right after getting it.
+    fn begin_pass(&mut self) {
+        self.open.clear();
+        self.last_text = None;
+        self.found_alias = false;
+    }
+
+    /// A type that parses its text, such as `IpAddr`, fails right after getting one that it does not like. This has
+    /// the next pass offer it another, and says whether there is one.
     fn try_next_text(&mut self) -> bool {
         let Some(site) = self.last_text else { return false };
-        let place = self.texts.entry(site).or_default();
-        *place += 1;
-        *place < TEXTS.len()
+        let index = self.texts.entry(site).or_default();
+        *index += 1;
+        *index < TEXTS.len()
     }
 
     /// Whether it leads to a variant that is not traced yet.
@@ -115,22 +150,28 @@ impl Tracer {
         }
     }
 
-    fn variant_to_build(&self, own: &'static str, count: usize, small: bool) -> usize {
-        let nesting = self.open.iter().filter(|&&name| name == own).count();
-        let simplest = self.simplest.get(own).copied().unwrap_or(nesting.saturating_sub(1) % count.max(1));
-        let Some((_, Body::Variants(variants))) = self.types.get(own).filter(|_| !small) else { return simplest };
+    /// The index of the first of an enum's `count` variants that still has something to tell, or else of one that is
+    /// known to end.
+    fn variant_to_build(&self, rust_name: &'static str, count: usize, minimal: bool) -> usize {
+        // While no variant is known to end, each level of an enum within itself takes the next, until one does.
+        let nesting = self.open.iter().filter(|&&name| name == rust_name).count();
+        let simplest = self.simplest.get(rust_name).copied().unwrap_or(nesting.saturating_sub(1) % count.max(1));
+        if minimal {
+            return simplest;
+        }
+        let Some((_, Body::Variants(variants))) = self.types.get(rust_name) else { return simplest };
         let mut seen = self.open.iter().copied().collect();
         variants.iter().position(|(_, body)| self.has_unfinished(body.as_ref(), &mut seen)).unwrap_or(simplest)
     }
 }
 
-/// The place of one value.
+/// The deserializer of one value, which leaves what it was asked for in `shape`.
 struct Probe<'t> {
     tracer: &'t mut Tracer,
     shape: &'t mut Shape,
     site: Site,
     /// Whether to build as little as possible, and record nothing.
-    small: bool,
+    minimal: bool,
     depth: usize,
 }
 
@@ -138,9 +179,9 @@ impl Probe<'_> {
     fn inner<'t>(&'t mut self, shape: &'t mut Shape) -> Result<Probe<'t>, Fault> {
         self.tracer.steps += 1;
         if self.depth >= MAX_DEPTH || self.tracer.steps > MAX_STEPS {
-            return Err(Fault::of(Cause::Final, "the type is too deep or too large"));
+            return Err(Fault::with_cause(Cause::Final, "the type is too deep or too large"));
         }
-        Ok(Probe { tracer: self.tracer, shape, site: self.site, small: self.small, depth: self.depth + 1 })
+        Ok(Probe { tracer: self.tracer, shape, site: self.site, minimal: self.minimal, depth: self.depth + 1 })
     }
 
     /// Builds a struct or an enum.
@@ -149,14 +190,15 @@ impl Probe<'_> {
         name: &'static str,
         build: impl FnOnce(&mut Self) -> Result<(T, Body), Fault>,
     ) -> Result<T, Fault> {
-        let own = type_name::<T>();
-        (*self.shape, self.site) = (Shape::Named(own), (own, ""));
-        self.small |= self.tracer.open.contains(&own);
-        self.tracer.open.push(own);
+        let rust_name = type_name::<T>();
+        *self.shape = Shape::Named(rust_name);
+        self.site = Site { owner: rust_name, member: "" };
+        self.minimal |= self.tracer.open.contains(&rust_name);
+        self.tracer.open.push(rust_name);
         let (value, body) = build(&mut self)?;
         self.tracer.open.pop();
-        if !self.small {
-            self.tracer.types.insert(own, (name, body));
+        if !self.minimal {
+            self.tracer.types.insert(rust_name, (name, body));
         }
         Ok(value)
     }
@@ -172,26 +214,40 @@ impl Probe<'_> {
         visitor: V,
     ) -> Result<(V::Value, Body), Fault> {
         let owner = type_name::<V>();
-        self.site.0 = owner;
+        self.site.owner = owner;
         let names: Vec<_> =
-            all.iter().copied().filter(|name| !self.tracer.aliases.contains_key(&(owner, name))).collect();
+            all.iter().copied().filter(|&member| !self.tracer.aliases.contains_key(&Site { owner, member })).collect();
         let mut parts = Parts { probe: self, names: &names, left: names.len(), shapes: Vec::new() };
-        let (result, shapes) = (visitor.visit_map(&mut parts), parts.shapes);
-        // Serde lists a field's aliases beside its name, and gives the name when it gets the field twice.
-        if let (Err(fault), Some(place), false) = (&result, shapes.len().checked_sub(1), self.tracer.learned)
+        let result = visitor.visit_map(&mut parts);
+        let shapes = parts.shapes;
+        // Serde lists a field's aliases beside its name, with nothing to tell them apart. But a struct that gets one
+        // field twice fails with the field's real name. The alias is then the other of the last two names that it got.
+        // If an alias is already found, the fault is an inner struct's that is on its way out.
+        if let Err(fault) = &result
             && let Cause::Repeated(field) = fault.cause()
-            && let Some(&alias) = names[place..].iter().take(2).find(|&&name| name != field)
+            && !self.tracer.found_alias
+            && let Some(last_built) = shapes.len().checked_sub(1)
+            && let Some(&alias) = names[last_built..].iter().take(2).find(|&&name| name != field)
         {
-            self.tracer.learned = self.tracer.aliases.insert((owner, alias), field).is_none();
+            self.tracer.found_alias = self.tracer.aliases.insert(Site { owner, member: alias }, field).is_none();
         }
-        let aliases = |name| {
-            all.iter().copied().filter(|alias| self.tracer.aliases.get(&(owner, alias)) == Some(&name)).collect()
-        };
-        let fields = names.iter().zip(shapes).map(|(&name, shape)| Field { name, aliases: aliases(name), shape });
-        Ok((result?, Body::Fields(fields.collect())))
+        let value = result?;
+        let mut fields = Vec::new();
+        for (&name, shape) in names.iter().zip(shapes) {
+            let is_alias = |&member: &&'static str| self.tracer.aliases.get(&Site { owner, member }) == Some(&name);
+            fields.push(Field { name, aliases: all.iter().copied().filter(is_alias).collect(), shape });
+        }
+        Ok((value, Body::Fields(fields)))
+    }
+
+    /// How many items a list or a map gets. One shows their shape, and none ends a type that contains itself.
+    fn item_count(&self) -> usize {
+        if self.minimal { 0 } else { 1 }
     }
 }
 
+/// Each row has a method, the shape that it notes, and the value that it answers with. Numbers are 1 and not 0, so that
+/// types such as `NonZeroU32` take them.
 macro_rules! primitives {
     ($($method:ident $shape:expr, $visit:ident($($value:expr)?);)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -206,36 +262,37 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
 
     primitives! {
         deserialize_unit Shape::Null, visit_unit();
-        deserialize_bool Shape::Plain("boolean"), visit_bool(true);
+        deserialize_bool Shape::Primitive("boolean"), visit_bool(true);
         deserialize_u8 Shape::Byte, visit_u8(1);
-        deserialize_i8 Shape::Plain("int"), visit_i8(1);
-        deserialize_i16 Shape::Plain("int"), visit_i16(1);
-        deserialize_u16 Shape::Plain("int"), visit_u16(1);
-        deserialize_i32 Shape::Plain("int"), visit_i32(1);
-        deserialize_u32 Shape::Plain("long"), visit_u32(1);
-        deserialize_i64 Shape::Plain("long"), visit_i64(1);
-        deserialize_u64 Shape::Plain("long"), visit_u64(1);
-        deserialize_f32 Shape::Plain("float"), visit_f32(1.0);
-        deserialize_f64 Shape::Plain("double"), visit_f64(1.0);
-        deserialize_char Shape::Plain("string"), visit_char('a');
+        deserialize_i8 Shape::Primitive("int"), visit_i8(1);
+        deserialize_i16 Shape::Primitive("int"), visit_i16(1);
+        deserialize_u16 Shape::Primitive("int"), visit_u16(1);
+        deserialize_i32 Shape::Primitive("int"), visit_i32(1);
+        deserialize_u32 Shape::Primitive("long"), visit_u32(1);
+        deserialize_i64 Shape::Primitive("long"), visit_i64(1);
+        deserialize_u64 Shape::Primitive("long"), visit_u64(1);
+        deserialize_f32 Shape::Primitive("float"), visit_f32(1.0);
+        deserialize_f64 Shape::Primitive("double"), visit_f64(1.0);
+        deserialize_char Shape::Primitive("string"), visit_char('a');
         deserialize_bytes Shape::List(Shape::Byte.into()), visit_bytes(&[0; 16]);
         deserialize_byte_buf Shape::List(Shape::Byte.into()), visit_bytes(&[0; 16]);
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
-        let what = "takes values of any shape, as with `untagged`, `tag` or `flatten`";
-        Err(Fault::of(
-            Cause::Final,
-            format_args!("`{}` {what}", self.tracer.open.last().unwrap_or(&type_name::<V::Value>())),
-        ))
+        let culprit = self.tracer.open.last().copied().unwrap_or(type_name::<V::Value>());
+        let text = format_args!("`{culprit}` takes values of any shape, as with `untagged`, `tag` or `flatten`");
+        Err(Fault::with_cause(Cause::Final, text))
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let site = (
-            self.site.0,
-            if type_name::<V::Value>() == type_name::<String>() { self.site.1 } else { type_name::<V::Value>() },
-        );
-        (*self.shape, self.tracer.last_text) = (Shape::Plain("string"), Some(site));
+        // A type that parses text wants the same kind in every field. A `String` may be parsed later, in any way,
+        // so there the field decides.
+        let mut site = self.site;
+        if type_name::<V::Value>() != type_name::<String>() {
+            site.member = type_name::<V::Value>();
+        }
+        *self.shape = Shape::Primitive("string");
+        self.tracer.last_text = Some(site);
         visitor.visit_str(TEXTS[self.tracer.texts.get(&site).copied().unwrap_or(0)])
     }
 
@@ -245,7 +302,7 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
 
     fn deserialize_option<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
         let mut shape = Shape::Null;
-        let value = if self.small { visitor.visit_none() } else { visitor.visit_some(self.inner(&mut shape)?) };
+        let value = if self.minimal { visitor.visit_none() } else { visitor.visit_some(self.inner(&mut shape)?) };
         *self.shape = Shape::Option(shape.into());
         value
     }
@@ -269,13 +326,15 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
-        let (value, mut shapes) = self.items((!self.small).into(), visitor)?;
+        let count = self.item_count();
+        let (value, mut shapes) = self.items(count, visitor)?;
         *self.shape = Shape::List(shapes.pop().unwrap_or_default().into());
         Ok(value)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(mut self, len: usize, visitor: V) -> Result<V::Value, Fault> {
         let (value, mut shapes) = self.items(len, visitor)?;
+        // To serde, `[T; N]` is a tuple.
         let is_array = type_name::<V::Value>().starts_with('[');
         *self.shape =
             if is_array { Shape::List(shapes.pop().unwrap_or_default().into()) } else { Shape::Tuple(shapes) };
@@ -292,9 +351,11 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
-        let mut parts = Parts { left: (!self.small).into(), probe: &mut self, names: &[], shapes: Vec::new() };
-        let (value, shape) = (visitor.visit_map(&mut parts)?, parts.shapes.pop());
-        *self.shape = Shape::Map(shape.unwrap_or_default().into());
+        let left = self.item_count();
+        let mut parts = Parts { probe: &mut self, names: &[], left, shapes: Vec::new() };
+        let value = visitor.visit_map(&mut parts)?;
+        let shape = parts.shapes.pop().unwrap_or_default();
+        *self.shape = Shape::Map(shape.into());
         Ok(value)
     }
 
@@ -314,19 +375,20 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         self.named(name, |probe| {
-            let own = type_name::<V::Value>();
-            let place = probe.tracer.variant_to_build(own, names.len(), probe.small);
-            let chosen =
-                names.get(place).ok_or_else(|| Fault::of(Cause::Final, format_args!("`{name}` has no variants")))?;
+            let rust_name = type_name::<V::Value>();
+            let index = probe.tracer.variant_to_build(rust_name, names.len(), probe.minimal);
+            let Some(&chosen) = names.get(index) else {
+                return Err(Fault::with_cause(Cause::Final, format_args!("`{name}` has no variants")));
+            };
             let mut body = Body::Unit;
-            probe.site.1 = chosen;
+            probe.site.member = chosen;
             let value = visitor.visit_enum(Variant { probe, body: &mut body })?;
-            probe.tracer.simplest.entry(own).or_insert(place);
-            let mut variants = match probe.tracer.types.get(own) {
+            probe.tracer.simplest.entry(rust_name).or_insert(index);
+            let mut variants = match probe.tracer.types.get(rust_name) {
                 Some((_, Body::Variants(known))) if known.len() == names.len() => known.clone(),
                 _ => names.iter().map(|&name| (name, None)).collect(),
             };
-            variants[place].1 = Some(body);
+            variants[index].1 = Some(body);
             Ok((value, Body::Variants(variants)))
         })
     }
@@ -352,7 +414,10 @@ impl<'de> de::SeqAccess<'de> for Parts<'_, '_> {
     type Error = Fault;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        (self.left > 0).then(|| de::MapAccess::next_value_seed(self, seed)).transpose()
+        if self.left == 0 {
+            return Ok(None);
+        }
+        de::MapAccess::next_value_seed(self, seed).map(Some)
     }
 }
 
@@ -360,19 +425,27 @@ impl<'de> de::MapAccess<'de> for Parts<'_, '_> {
     type Error = Fault;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        if self.left == 0 {
+            return Ok(None);
+        }
         match self.names.get(self.shapes.len()) {
-            _ if self.left == 0 => Ok(None),
             Some(name) => seed.deserialize(StrDeserializer::new(name)).map(Some),
-            None => seed.deserialize(Probe { small: true, ..self.probe.inner(&mut Shape::Null)? }).map(Some),
+            // A map's key. Avro's are always strings, so its shape is of no interest.
+            None => seed.deserialize(Probe { minimal: true, ..self.probe.inner(&mut Shape::Null)? }).map(Some),
         }
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let (name, mut shape) = (self.names.get(self.shapes.len()), Shape::Null);
+        let name = self.names.get(self.shapes.len()).copied();
+        let mut shape = Shape::Null;
         let mut probe = self.probe.inner(&mut shape)?;
-        probe.site.1 = name.unwrap_or(&probe.site.1);
-        let value =
-            seed.deserialize(probe).map_err(|fault| name.iter().fold(fault, |fault, name| fault.within(name)))?;
+        if let Some(name) = name {
+            probe.site.member = name;
+        }
+        let value = seed.deserialize(probe).map_err(|fault| match name {
+            Some(name) => fault.within(name),
+            None => fault,
+        })?;
         self.left = self.left.saturating_sub(1);
         self.shapes.push(shape);
         Ok(value)
@@ -390,7 +463,7 @@ impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
     type Variant = Self;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Fault> {
-        Ok((seed.deserialize(StrDeserializer::<Fault>::new(self.probe.site.1))?, self))
+        Ok((seed.deserialize(StrDeserializer::<Fault>::new(self.probe.site.member))?, self))
     }
 }
 

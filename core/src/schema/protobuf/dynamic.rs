@@ -7,88 +7,83 @@ use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto, FileDesc
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::Value;
 
-use super::descriptors::{Files, contained};
+use super::descriptors::{ANY, Files, PACKED_ANY, contained};
 use super::{FILES, PARSING_INFO, ROOT_MESSAGE};
+use crate::error::Error;
 use crate::schema::{Codec, Schema, invalid, limits};
-use crate::{Error, SchemaInfo, SchemaKind};
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
-/// `None` if the schema does not give the fields' numbers, as the Go client's of the older type.
+/// The values of a Protobuf schema of either type. `None` if it does not give the fields' numbers, without which no
+/// message can be read. That is so for the Go client's schemas of the older type.
 pub(in crate::schema) fn values(info: &SchemaInfo) -> Result<Option<Schema<Value>>, Error> {
     let message = match (info.kind(), info.property(PARSING_INFO)) {
-        (SchemaKind::ProtobufNative, _) => native(&limits::json(info.data())?)?,
-        (_, Some(fields)) => outline(&limits::json(fields.as_bytes())?)?,
+        (SchemaKind::ProtobufNative, _) => native(&limits::definition_json(info.data())?)?,
+        (_, Some(fields)) => outline(&limits::definition_json(fields.as_bytes())?)?,
         (_, None) => return Ok(None),
     };
-    Ok(Some(Schema::custom(Dynamic(info.clone(), message))))
+    Ok(Some(Schema::custom(Dynamic { info: info.clone(), message })))
 }
 
+/// The message of a `PROTOBUF_NATIVE` definition.
 fn native(data: &Value) -> Result<MessageDescriptor, Error> {
     let member = |name| data[name].as_str().ok_or_else(|| invalid(format_args!("the Protobuf schema has no `{name}`")));
     let bytes = base64::decode(member(FILES)?).ok_or_else(|| invalid(format_args!("`{FILES}` is not base64")))?;
     let mut files = Files::decode(&bytes)?;
-    // An `Any` is left packed, under another name. Its type is seldom among the descriptors, and each one within
-    // another would start the count of nesting again.
-    for file in &mut files.0 {
-        let is_googles = file.package() == "google.protobuf";
-        for message in &mut file.message_type {
-            if is_googles && message.name() == "Any" {
-                message.name = Some("PackedAny".into());
-            }
-            refer_to_packed(&mut message.extension, &mut message.nested_type);
-            refer_to_packed(&mut message.field, &mut []);
-        }
-        refer_to_packed(&mut file.extension, &mut []);
-    }
-    let message = files.message(Some(member(ROOT_MESSAGE)?).filter(|&name| name != ANY).unwrap_or(PACKED_ANY))?;
+    files.rename_any();
+    let root = member(ROOT_MESSAGE)?;
+    let message = files.message(if root == ANY { PACKED_ANY } else { root })?;
+    // The name can still come about in another way, such as a message within a message `protobuf`.
     if message.parent_pool().get_message_by_name(ANY).is_some() {
         return Err(invalid(format_args!("the Protobuf descriptors have an `{ANY}` of their own")));
     }
     Ok(message)
 }
 
-fn refer_to_packed(fields: &mut [FieldDescriptorProto], nested: &mut [DescriptorProto]) {
-    for field in fields.iter_mut().filter(|field| field.type_name().trim_start_matches('.') == ANY) {
-        field.type_name = Some(format!(".{PACKED_ANY}"));
+/// The message that the property [`PARSING_INFO`] describes. The Java client lists the outermost fields only, so an
+/// enum is a number and an inner message is bytes.
+fn outline(listed: &Value) -> Result<MessageDescriptor, Error> {
+    let malformed = || invalid(format_args!("the schema's `{PARSING_INFO}` is malformed"));
+    let mut root = DescriptorProto { name: Some("Root".into()), ..Default::default() };
+    for field in listed.as_array().ok_or_else(malformed)? {
+        root.field.push(outline_field(field).ok_or_else(malformed)?);
     }
-    for message in nested {
-        refer_to_packed(&mut message.extension, &mut message.nested_type);
-        refer_to_packed(&mut message.field, &mut []);
-    }
+    let file = FileDescriptorProto { name: Some("root.proto".into()), message_type: vec![root], ..Default::default() };
+    Files::single(file).message("Root")
 }
 
-/// The Java client lists the outermost fields only, so an enum is a number and an inner message is bytes.
-fn outline(fields: &Value) -> Result<MessageDescriptor, Error> {
-    let field = |field: &Value| {
-        let kind = match Type::from_str_name(&format!("TYPE_{}", field["type"].as_str()?))? {
-            Type::Enum => Type::Int32,
-            Type::Message | Type::Group => Type::Bytes,
-            kind => kind,
-        };
-        Some(FieldDescriptorProto {
-            name: Some(field["name"].as_str()?.into()),
-            number: Some(field["number"].as_i64()?.try_into().ok()?),
-            label: Some(if field["label"] == "LABEL_REPEATED" { Label::Repeated } else { Label::Optional }.into()),
-            r#type: Some(kind.into()),
-            ..Default::default()
-        })
+fn outline_field(field: &Value) -> Option<FieldDescriptorProto> {
+    let kind = match Type::from_str_name(&format!("TYPE_{}", field["type"].as_str()?))? {
+        Type::Enum => Type::Int32,
+        Type::Message | Type::Group => Type::Bytes,
+        kind => kind,
     };
-    let field = fields.as_array().and_then(|fields| fields.iter().map(field).collect());
-    let field = field.ok_or_else(|| invalid(format_args!("the schema's `{PARSING_INFO}` is malformed")))?;
-    let message_type = vec![DescriptorProto { name: Some("Root".into()), field, ..Default::default() }];
-    Files(vec![FileDescriptorProto { name: Some("root.proto".into()), message_type, ..Default::default() }])
-        .message("Root")
+    let label = if field["label"] == "LABEL_REPEATED" { Label::Repeated } else { Label::Optional };
+    Some(FieldDescriptorProto {
+        name: Some(field["name"].as_str()?.into()),
+        number: Some(field["number"].as_i64()?.try_into().ok()?),
+        label: Some(label.into()),
+        r#type: Some(kind.into()),
+        ..Default::default()
+    })
 }
 
-struct Dynamic(SchemaInfo, MessageDescriptor);
+struct Dynamic {
+    info: SchemaInfo,
+    message: MessageDescriptor,
+}
 
 impl Codec<Value> for Dynamic {
     fn encode(&self, value: &Value, out: &mut Vec<u8>) -> Result<(), Error> {
-        contained(|| DynamicMessage::deserialize(self.1.clone(), value).map_err(invalid)?.encode(out).map_err(invalid))
+        contained(|| {
+            let message = DynamicMessage::deserialize(self.message.clone(), value).map_err(invalid)?;
+            message.encode(out).map_err(invalid)
+        })
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Value, Error> {
         contained(|| {
-            let message = DynamicMessage::decode(self.1.clone(), bytes).map_err(invalid)?;
+            let message = DynamicMessage::decode(self.message.clone(), bytes).map_err(invalid)?;
+            // Two bytes of a message can bring a long name into the JSON, again and again.
             if weight(&message) > limits::values_in(bytes.len()) {
                 return Err(invalid("the message has more values than the limit for its size"));
             }
@@ -97,7 +92,7 @@ impl Codec<Value> for Dynamic {
     }
 
     fn info(&self) -> Option<SchemaInfo> {
-        Some(self.0.clone())
+        Some(self.info.clone())
     }
 }
 
@@ -122,6 +117,3 @@ fn weight_of(kind: &prost_reflect::Kind, value: &prost_reflect::Value) -> usize 
         _ => 0,
     }
 }
-
-const ANY: &str = "google.protobuf.Any";
-const PACKED_ANY: &str = "google.protobuf.PackedAny";

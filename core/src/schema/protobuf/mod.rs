@@ -1,4 +1,8 @@
 //! Protocol Buffers: prost's types, and any message by its descriptors.
+//!
+//! Pulsar has two Protobuf types, whose payloads are the same. `PROTOBUF_NATIVE` registers the message's descriptors,
+//! and the older `PROTOBUF` an Avro schema that describes it. `descriptors` checks and builds descriptors, `legacy`
+//! writes that Avro schema, and `dynamic` reads messages for which the program has no type.
 
 mod descriptors;
 mod dynamic;
@@ -13,11 +17,17 @@ use prost_reflect::MessageDescriptor;
 use self::descriptors::Files;
 pub(super) use self::dynamic::values;
 use super::{Codec, Schema, avro, invalid, limits};
-use crate::{Error, SchemaInfo, SchemaKind};
+use crate::error::Error;
+use crate::schema_info::{SchemaInfo, SchemaKind};
 
 impl<T: Message + Default + 'static> Schema<T> {
     /// Protobuf, registered with its own descriptors. `descriptors` is a `FileDescriptorSet` with all imports, as from
     /// prost-build's `file_descriptor_set_path`, and `name` is the message's full name, such as `shop.Order`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema) if the descriptors are malformed, lack an import, are over a limit
+    /// or have no message of that name.
     pub fn protobuf_native(descriptors: &[u8], name: &str) -> Result<Self, Error> {
         let files = Files::decode(descriptors)?;
         let message = files.clone().message(name)?;
@@ -35,14 +45,22 @@ impl<T: Message + Default + 'static> Schema<T> {
 
     /// Protobuf under Pulsar's older type, registered with the Avro schema that the Java client makes of the same
     /// message. The arguments are those of [`protobuf_native`](Self::protobuf_native).
+    ///
+    /// # Errors
+    ///
+    /// As for [`protobuf_native`](Self::protobuf_native).
     pub fn protobuf(descriptors: &[u8], name: &str) -> Result<Self, Error> {
         let message = Files::decode(descriptors)?.message(name)?;
         Ok(Self::prost(Some(described(SchemaKind::Protobuf, legacy::avro_schema(&message)?, &message))))
     }
 
     /// Protobuf under Pulsar's older type, registered with this Avro schema, as the Go client has it.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Schema`](crate::ErrorKind::Schema) if the text is not an Avro schema in UTF-8, or is over a limit.
     pub fn protobuf_with(definition: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let definition = limits::text(definition.as_ref())?;
+        let definition = limits::definition_text(definition.as_ref())?;
         avro::check(definition)?;
         Ok(Self::prost(Some(SchemaInfo::new(SchemaKind::Protobuf, definition.to_owned()))))
     }
@@ -53,7 +71,7 @@ impl<T: Message + Default + 'static> Schema<T> {
     }
 
     fn prost(info: Option<SchemaInfo>) -> Self {
-        Self::custom(Prost(info, PhantomData))
+        Self::custom(Prost { info, value: PhantomData })
     }
 }
 
@@ -61,7 +79,10 @@ fn described(kind: SchemaKind, data: String, message: &MessageDescriptor) -> Sch
     SchemaInfo::new(kind, data).with_property(PARSING_INFO, legacy::parsing_info(message))
 }
 
-struct Prost<T>(Option<SchemaInfo>, PhantomData<fn() -> T>);
+struct Prost<T> {
+    info: Option<SchemaInfo>,
+    value: PhantomData<fn() -> T>,
+}
 
 impl<T: Message + Default + 'static> Codec<T> for Prost<T> {
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), Error> {
@@ -73,10 +94,13 @@ impl<T: Message + Default + 'static> Codec<T> for Prost<T> {
     }
 
     fn info(&self) -> Option<SchemaInfo> {
-        self.0.clone()
+        self.info.clone()
     }
 }
 
+/// The member of a native definition that has the descriptors, in base64.
 const FILES: &str = "fileDescriptorSet";
+/// The member that has the message's full name.
 const ROOT_MESSAGE: &str = "rootMessageTypeName";
+/// The property in which the Java client lists a message's fields with their numbers, which an Avro schema lacks.
 const PARSING_INFO: &str = "__PARSING_INFO__";
