@@ -1,4 +1,7 @@
 //! Where a certificate, a key or a token is kept.
+//!
+//! TLS, authentication and end-to-end encryption all take a [`Material`], and read it each time that they need the
+//! contents. That is why a file can be replaced while the client runs.
 
 use std::fmt;
 use std::fs::File;
@@ -7,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use geminga_proto::internal::base64;
+use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
 
 use crate::runtime::{Runtime, blocking};
@@ -14,69 +18,91 @@ use crate::runtime::{Runtime, blocking};
 /// A file that is read again on each use, or bytes in memory. `Debug` does not show the contents.
 ///
 /// A path converts into it, and so does text as [`locate`](Self::locate) reads it.
+///
+/// ```
+/// use geminga::Material;
+///
+/// assert_eq!(Material::locate("file:///etc/pulsar/ca.pem").to_string(), "/etc/pulsar/ca.pem");
+/// assert!(!format!("{:?}", Material::bytes("hunter2")).contains("hunter2"));
+/// ```
 #[derive(Clone)]
-pub struct Material(Place);
+pub struct Material(Origin);
 
 #[derive(Clone)]
-enum Place {
+enum Origin {
     File(PathBuf),
     Memory(Arc<Secret>),
+    /// Making a `Material` cannot fail, so that text converts into one. The mistake is kept until it is read.
     BadUrl,
 }
 
+/// Bytes that are zeroed when they are dropped.
 pub(crate) type Secret = Zeroizing<Vec<u8>>;
 
 impl Material {
     /// The file at `path`.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self(Place::File(path.into()))
+        Self(Origin::File(path.into()))
     }
 
     /// These bytes. They are zeroed when the last clone is dropped.
     pub fn bytes(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Place::Memory(Arc::new(Zeroizing::new(bytes.into()))))
+        Self(Origin::Memory(Arc::new(Zeroizing::new(bytes.into()))))
     }
 
     /// A path, a `file:` URL, a `data:` URL, or PEM text itself. A malformed URL is reported when it is used.
     pub fn locate(text: &str) -> Self {
         if let Some(url) = text.trim().strip_prefix("data:") {
-            let bytes = url.split_once(',').and_then(|(kind, data)| match kind.ends_with("base64") {
-                true => base64::decode(&Zeroizing::new(data.replace(char::is_whitespace, ""))),
-                false => Some(percent_decode(data)),
-            });
-            return bytes.map_or(Self(Place::BadUrl), Self::bytes);
-        }
-        match text.trim().strip_prefix("file:") {
-            Some(url) => {
-                let path = url.strip_prefix("//").unwrap_or(url);
-                let path = if url.starts_with("//localhost/") { &url["//localhost".len()..] } else { path };
-                String::from_utf8(percent_decode(path)).map_or(Self(Place::BadUrl), Self::file)
-            }
-            None if text.contains("-----BEGIN ") => Self::bytes(text),
-            None => Self::file(text),
+            Self::from_data_url(url)
+        } else if let Some(url) = text.trim().strip_prefix("file:") {
+            Self::from_file_url(url)
+        } else if text.contains("-----BEGIN ") {
+            Self::bytes(text)
+        } else {
+            Self::file(text)
         }
     }
 
-    /// Blocks, if it is a file.
-    pub(crate) fn read(&self) -> io::Result<Secret> {
-        let read = || match &self.0 {
-            Place::Memory(bytes) => Ok((**bytes).clone()),
-            Place::BadUrl => Err(io::Error::new(io::ErrorKind::InvalidData, "it is malformed")),
-            Place::File(path) => {
-                let file = File::open(path)?;
-                // A buffer that had to grow would leave a copy behind.
-                let mut bytes = Zeroizing::new(Vec::with_capacity(file.metadata()?.len().min(MAX_FILE) as usize + 1));
-                match file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 {
-                    ..=MAX_FILE => Ok(bytes),
-                    _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is larger than 4 MiB")),
-                }
-            }
+    /// `url` is what follows `data:`, which is `MEDIA-TYPE,TEXT` or `MEDIA-TYPE;base64,DIGITS`.
+    fn from_data_url(url: &str) -> Self {
+        let Some((media_type, data)) = url.split_once(',') else { return Self(Origin::BadUrl) };
+        if !media_type.ends_with("base64") {
+            return Self::bytes(percent_decode_str(data).collect::<Vec<u8>>());
+        }
+        let digits = Zeroizing::new(data.replace(char::is_whitespace, ""));
+        match base64::decode(&digits) {
+            Some(bytes) => Self::bytes(bytes),
+            None => Self(Origin::BadUrl),
+        }
+    }
+
+    /// `url` is what follows `file:`, which is `PATH`, `//PATH` or `//localhost/PATH`.
+    fn from_file_url(url: &str) -> Self {
+        let path = match url.strip_prefix("//localhost") {
+            Some(path) if path.starts_with('/') => path,
+            _ => url.strip_prefix("//").unwrap_or(url),
         };
-        read().map_err(|error| io::Error::new(error.kind(), format!("could not read {self}: {error}")))
+        match String::from_utf8(percent_decode_str(path).collect()) {
+            Ok(path) => Self::file(path),
+            Err(_) => Self(Origin::BadUrl),
+        }
     }
 
+    /// The contents. For a file this blocks, so a task uses [`load`](Self::load) instead.
+    pub(crate) fn read(&self) -> io::Result<Secret> {
+        let contents = match &self.0 {
+            Origin::File(path) => read_file(path),
+            Origin::Memory(bytes) => Ok((**bytes).clone()),
+            Origin::BadUrl => Err(io::Error::new(io::ErrorKind::InvalidData, "it is malformed")),
+        };
+        contents.map_err(|error| io::Error::new(error.kind(), format!("could not read {self}: {error}")))
+    }
+
+    /// The contents, with a file read off the threads that run tasks.
     pub(crate) async fn load(&self, runtime: &dyn Runtime) -> io::Result<Secret> {
-        let Place::File(_) = self.0 else { return self.read() };
+        if !matches!(self.0, Origin::File(_)) {
+            return self.read();
+        }
         let this = self.clone();
         blocking(runtime, move || this.read()).await?
     }
@@ -85,12 +111,12 @@ impl Material {
 impl fmt::Display for Material {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::File(path) if looks_secret(&path.to_string_lossy()) => {
+            Origin::File(path) if looks_secret(&path.to_string_lossy()) => {
                 f.write_str("the file (its name is not shown, as it looks like a secret that was given for a path)")
             }
-            Place::File(path) => path.display().fmt(f),
-            Place::Memory(_) => f.write_str("the given data"),
-            Place::BadUrl => f.write_str("the given URL"),
+            Origin::File(path) => path.display().fmt(f),
+            Origin::Memory(_) => f.write_str("the given data"),
+            Origin::BadUrl => f.write_str("the given URL"),
         }
     }
 }
@@ -131,23 +157,23 @@ impl From<String> for Material {
     }
 }
 
-/// JSON, PEM, a JWT, an Athenz token, or a long run of base64.
-fn looks_secret(path: &str) -> bool {
-    path.contains(['\n', '{', ';']) || path.starts_with("eyJ") || path.contains("-----") || path.len() > 255
+fn read_file(path: &Path) -> io::Result<Secret> {
+    let file = File::open(path)?;
+    // A buffer that grows leaves a copy of the secret behind that is not zeroed. So it gets room for the whole file,
+    // and for one more byte, which the read that finds the end needs.
+    let capacity = file.metadata()?.len().min(MAX_FILE) as usize + 1;
+    let mut bytes = Zeroizing::new(Vec::with_capacity(capacity));
+    let length = file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    if length as u64 > MAX_FILE {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is larger than 4 MiB"));
+    }
+    Ok(bytes)
 }
 
-pub(crate) fn percent_decode(text: &str) -> Vec<u8> {
-    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
-    while let [first, tail @ ..] = rest {
-        let digit = |at: usize| char::from(*tail.get(at)?).to_digit(16);
-        let (byte, skip) = match (first, digit(0), digit(1)) {
-            (b'%', Some(high), Some(low)) => ((high * 16 + low) as u8, 2),
-            _ => (*first, 0),
-        };
-        bytes.push(byte);
-        rest = &tail[skip..];
-    }
-    bytes
+/// Whether a path is more likely a secret that was given in its place by mistake, and so must stay out of errors. The
+/// signs are those of JSON, PEM, an Athenz token, a JWT (`eyJ` is `{"` in base64), and a long run of base64.
+fn looks_secret(path: &str) -> bool {
+    path.contains(['\n', '{', ';']) || path.starts_with("eyJ") || path.contains("-----") || path.len() > 255
 }
 
 const MAX_FILE: u64 = 4 << 20;

@@ -1,20 +1,10 @@
 //! The admin calls: tenants, namespaces, topics, subscriptions, policies and schemas, over the broker's HTTP port.
 //!
-//! ```no_run
-//! # async fn run(client: geminga::Client) -> Result<(), geminga::Error> {
-//! use geminga::admin::NewTopic;
-//! use geminga::{ErrorKind, MessageId};
+//! [`Client::admin`] gives an [`Admin`], whose page has an example and says how its calls fail.
 //!
-//! let admin = client.admin("http://localhost:8080")?;
-//! match admin.create_topic(NewTopic::new("orders").partitions(4)).await {
-//!     Err(error) if error.kind() == ErrorKind::Http(409) => println!("it is there already"),
-//!     other => other?,
-//! }
-//! admin.create_subscription("orders", "billing", MessageId::EARLIEST).await?;
-//! println!("{} bytes", admin.stats("orders").await?.storage_size);
-//! # Ok(())
-//! # }
-//! ```
+//! `Admin` has no state of its own, and so many calls that the source keeps them in one file for each resource. Those
+//! files touch no field. Each call builds a [`Call`] and goes through one method, [`Admin::call`], which hands it to
+//! the transport for the choice of a host, credentials and redirects.
 
 mod call;
 mod compare;
@@ -25,13 +15,15 @@ mod reply;
 mod schemas;
 mod stats;
 mod subscriptions;
+mod timestamp;
 mod topics;
 mod transport;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use geminga_core::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 
 pub use self::call::{Call, Method};
@@ -44,22 +36,69 @@ pub use self::schemas::SchemaVersion;
 pub use self::stats::{ConnectedConsumer, ConnectedProducer, SubscriptionStats, TopicStats};
 pub use self::topics::{Compaction, NewTopic};
 use self::transport::Transport;
-use crate::{Client, Error, ErrorKind};
+use crate::Client;
 
 /// A broker's admin interface, from [`Client::admin`]. Clones share it.
 ///
-/// A refusal is an [`ErrorKind::Http`] with the status, and its text has the broker's reason: 401 for credentials that
-/// are missing or refused, 403 for a role that may not, 404 for something that does not exist, 409 for something that
-/// already does, and 412 for something in use or an invalid value.
+/// ```
+/// use geminga::admin::NewTopic;
+/// use geminga::{ErrorKind, MessageId};
 ///
-/// A request that may have reached the broker is not repeated. After a timeout, a lost connection or a dropped future,
-/// a change may or may not have been made.
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let any_port = std::net::SocketAddr::from(([127, 0, 0, 1], 0));
+/// # let broker = geminga_broker::Broker::builder().http_address(any_port).start()?;
+/// # let admin_url = broker.http_url().unwrap();
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let admin = client.admin(admin_url)?; // such as "http://localhost:8080"
+/// admin.create_topic(NewTopic::new("orders").partitions(4)).await?;
+/// admin.create_subscription("orders", "billing", MessageId::EARLIEST).await?;
+/// assert_eq!(admin.subscriptions("orders").await?, ["billing"]);
+///
+/// let refusal = admin.create_topic("orders").await.unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::Http(409)); // it is there already
+/// # client.close().await
+/// # }
+/// ```
+///
+/// # Errors
+///
+/// Every call can fail with these kinds:
+///
+/// | [`ErrorKind`] | When |
+/// |---|---|
+/// | `Http(401)` | The credentials are missing or refused |
+/// | `Http(403)` | The role may not do this |
+/// | `Http(404)` | What the call names does not exist |
+/// | `Http(409)` | It exists already, or is not empty |
+/// | `Http(412)` | It is in use, or a value is invalid |
+/// | `Http(_)` | The broker refused in another way. With every status, the text has the broker's reason |
+/// | `InvalidSettings` | A topic's name is malformed |
+/// | `InvalidCall` | A namespace is not `tenant/namespace`, a name is empty, `.` or `..`, or a time is too long for a broker |
+/// | `Connection`, `Tls(_)` | No host could be reached, or the connection was lost |
+/// | `Timeout` | No host could be reached in time, or no reply came within the [timeout](AdminOptions::timeout) |
+/// | `Protocol` | The reply is malformed or [too large](AdminOptions::max_reply_size), or the redirects do not end |
+/// | `CredentialsUnavailable`, `CredentialsRejected` | The client's authentication method gave no credentials |
+///
+/// A request that may have reached the broker is not repeated. So after `Timeout` or `Connection`, a change may or may
+/// not have been made.
+///
+/// # Cancel safety
+///
+/// The future of a call that only reads can be dropped at any time. If that of a call that changes something is
+/// dropped, the change may or may not be made. Some calls make one request for each partition, and the partitions that
+/// they have not come to by then are left as they were.
 #[derive(Clone)]
 pub struct Admin(Arc<Transport>);
 
 impl Client {
     /// The admin interface at a URL or with [`AdminOptions`]. It has this client's runtime, resolver, TLS settings and
     /// credentials. If the service URL uses TLS, this URL must too.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSettings`](ErrorKind::InvalidSettings) if the URL is malformed or not HTTP, if it is plain text and the
+    /// service URL is not, or if the timeout is zero.
     pub fn admin(&self, options: impl Into<AdminOptions>) -> Result<Admin, Error> {
         Transport::new(self, options.into()).map(|transport| Admin(Arc::new(transport)))
     }
@@ -67,26 +106,61 @@ impl Client {
 
 impl Admin {
     /// Succeeds if the broker can store a message and read it back.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn health(&self) -> Result<(), Error> {
-        self.change(Call::v2(Method::Get, "brokers/health")).await
+        self.call_for_status(Call::v2(Method::Get, "brokers/health")).await
     }
 
     /// The broker's version, such as `4.2.4`.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn version(&self) -> Result<String, Error> {
-        Ok(self.call(Call::v2(Method::Get, "brokers/version")).await?.text()?.trim().trim_matches('"').to_owned())
+        let reply = self.call(Call::v2(Method::Get, "brokers/version")).await?;
+        Ok(reply.text()?.trim().trim_matches('"').to_owned())
     }
 
     /// Calls any route. A status other than 2xx is an error, as for every other call.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn call(&self, call: Call) -> Result<Reply, Error> {
         self.0.send(call).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+    /// Makes a call whose reply is JSON.
+    async fn call_for_json<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
         self.call(call).await?.json()
     }
 
-    async fn change(&self, call: Call) -> Result<(), Error> {
-        self.call(call).await.map(drop)
+    /// Makes a call whose reply is a list of names, and sorts them so that the order does not depend on the broker.
+    async fn call_for_names(&self, call: Call) -> Result<Vec<String>, Error> {
+        let mut names: Vec<String> = self.call_for_json(call).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// Makes a call whose reply says no more than that it worked.
+    async fn call_for_status(&self, call: Call) -> Result<(), Error> {
+        self.call(call).await?;
+        Ok(())
     }
 }
 
@@ -97,6 +171,23 @@ impl fmt::Debug for Admin {
 }
 
 /// Where an [`Admin`] calls, and its limits.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use geminga::admin::AdminOptions;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let any_port = std::net::SocketAddr::from(([127, 0, 0, 1], 0));
+/// # let broker = geminga_broker::Broker::builder().http_address(any_port).start()?;
+/// # let admin_url = broker.http_url().unwrap();
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let admin = client.admin(AdminOptions::new(admin_url).timeout(Duration::from_secs(60)))?;
+/// admin.health().await?;
+/// # client.close().await
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AdminOptions {
@@ -131,11 +222,12 @@ impl<T: Into<String>> From<T> for AdminOptions {
     }
 }
 
-/// Turns a 404 into `None`.
-fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+/// For calls to which a 404 is an answer, and no failure.
+fn none_if_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == ErrorKind::Http(404) => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
@@ -147,15 +239,23 @@ fn malformed(why: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Protocol, format_args!("the reply is not what a broker sends: {why}"))
 }
 
-/// The broker counts in 32-bit whole units. Rounding up never removes a message sooner than was asked.
+/// A time as the admin routes take it: a 32-bit count of seconds or of minutes. These times say when messages are
+/// removed, so it is rounded up, which never removes one sooner than was asked.
 fn whole_units(time: Duration, unit: Duration) -> Result<i32, Error> {
-    (time.as_nanos().div_ceil(unit.as_nanos()).try_into())
-        .map_err(|_| invalid(format_args!("{time:?} is longer than a broker can count")))
-}
-
-/// A time in milliseconds since 1970, where 0 stands for none.
-fn from_millis(millis: u64) -> Option<SystemTime> {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).filter(|_| millis != 0)
+    let units = time.as_nanos().div_ceil(unit.as_nanos());
+    i32::try_from(units).map_err(|_| invalid(format_args!("{time:?} is longer than a broker can count")))
 }
 
 const SECOND: Duration = Duration::from_secs(1);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_rounded_up_and_never_wrap() {
+        assert_eq!(whole_units(Duration::ZERO, SECOND).unwrap(), 0);
+        assert_eq!(whole_units(Duration::from_millis(1001), SECOND).unwrap(), 2);
+        assert_eq!(whole_units(Duration::from_secs(1 << 31), SECOND).unwrap_err().kind(), ErrorKind::InvalidCall);
+    }
+}

@@ -1,4 +1,7 @@
 //! Looking at a backlog without consuming it.
+//!
+//! The route gives one entry for each request: its payload as the body, and its metadata as `X-Pulsar-*` headers. A
+//! batch comes as it is stored, so it is split here.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,10 +9,10 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use geminga_core::internal::event_time_from_wire;
+use geminga_core::{Error, ErrorKind, MessageId, TopicName};
 use geminga_proto::internal::batch::{Member, next_member};
 
-use super::{Admin, Call, Method, Reply, found};
-use crate::{Error, ErrorKind, MessageId, TopicName};
+use super::{Admin, Call, Method, Reply, none_if_missing, timestamp};
 
 /// A message in a backlog, from [`Admin::peek`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,61 +41,81 @@ pub struct Peeked {
 }
 
 impl Admin {
-    /// Up to `limit` messages from the front of a subscription's backlog, which stays as it is. It is a 405 for a
-    /// partitioned topic: name a partition.
+    /// Up to `limit` messages from the front of a subscription's backlog, which stays as it is.
     ///
-    /// Each entry takes one request. A batch that is partly acknowledged shows whole. What an aborted transaction
-    /// sent is left out, and the list ends at what an open one holds back.
+    /// Each entry takes one request. A batch that is partly acknowledged shows whole. What an aborted transaction sent
+    /// is left out, and the list ends at what an open one holds back.
+    ///
+    /// # Errors
+    ///
+    /// `Http(405)` for a partitioned topic: name a partition. `Http(404)` if there is no such subscription. Otherwise
+    /// as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn peek(&self, topic: &str, subscription: &str, limit: usize) -> Result<Vec<Peeked>, Error> {
-        let (partition, mut messages, mut last) = (TopicName::parse(topic)?.partition_index(), Vec::new(), None);
-        // A broker would create it, and from then on keep every message for it.
+        let partition = TopicName::parse(topic)?.partition_index();
+        // A broker answers a peek at a missing subscription by creating it, and from then on keeps every message for
+        // it.
         if !self.subscriptions(topic).await?.iter().any(|name| name == subscription) {
             let text = format_args!("{topic} has no subscription {subscription:?}");
             return Err(Error::new(ErrorKind::Http(404), text));
         }
+        let mut messages = Vec::new();
+        let mut previous_id = None;
         for nth in 1..=i32::MAX {
             if messages.len() >= limit {
                 break;
             }
             let call = Call::subscription(Method::Get, topic, subscription).path("position").name(&nth.to_string());
-            let Some(reply) = found(self.call(call).await)? else { break };
+            let Some(reply) = none_if_missing(self.call(call).await)? else { break };
             let id = entry_id(&reply).ok_or_else(|| reply.malformed("the entry has no id"))?.with_partition(partition);
-            if last.replace(id) >= Some(id) {
+            // Ids rise along a backlog. One that does not would show an entry twice, so the list ends here.
+            if previous_id >= Some(id) {
                 break;
             }
+            previous_id = Some(id);
+            // A marker is the broker's own entry, such as the end of a transaction. No consumer is given one.
             if reply.header("x-pulsar-marker-type").is_some() || flag(&reply, "x-pulsar-txn-aborted") {
                 continue;
             }
-            // A broker that has just loaded the topic calls every entry uncommitted.
+            // A broker that has just loaded the topic calls every entry uncommitted. So that flag is believed only of
+            // an entry that names its transaction.
             if flag(&reply, "x-pulsar-txn-uncommitted") && reply.header("x-pulsar-txnid-most-bits").is_some() {
                 break;
             }
-            split(&reply, id, limit, &mut messages)?;
+            add_messages(&reply, id, limit, &mut messages)?;
         }
         Ok(messages)
     }
 }
 
 /// Adds the entry's messages, until there are `limit` in all.
-fn split(reply: &Reply, id: MessageId, limit: usize, messages: &mut Vec<Peeked>) -> Result<(), Error> {
+fn add_messages(reply: &Reply, id: MessageId, limit: usize, messages: &mut Vec<Peeked>) -> Result<(), Error> {
     let body = Bytes::copy_from_slice(reply.body());
     let entry = Peeked {
         id,
-        payload: (!flag(reply, "x-pulsar-null-value")).then(|| body.clone()),
+        payload: if flag(reply, "x-pulsar-null-value") { None } else { Some(body.clone()) },
         key: reply.header("x-pulsar-partition-key").map(str::to_owned),
         has_binary_key: flag(reply, "x-pulsar-partition-key-b64-encoded"),
         properties: properties(reply)?,
         producer_name: reply.header("x-pulsar-producer-name").unwrap_or_default().to_owned(),
-        publish_time: reply.header("x-pulsar-publish-time").and_then(timestamp),
-        event_time: reply.header("x-pulsar-event-time").and_then(timestamp),
+        publish_time: reply.header("x-pulsar-publish-time").and_then(timestamp::from_text),
+        event_time: reply.header("x-pulsar-event-time").and_then(timestamp::from_text),
         encrypted: flag(reply, "x-pulsar-is-encrypted"),
         chunk: number(reply, "x-pulsar-chunk-id").zip(number(reply, "x-pulsar-num-chunks-from-msg")),
     };
-    let Some(size) = number(reply, "x-pulsar-num-batch-message").filter(|_| !entry.encrypted) else {
-        messages.push(entry);
-        return Ok(());
+    let size = match number(reply, "x-pulsar-num-batch-message") {
+        // A batch is encrypted as a whole, so its members cannot be found without the key.
+        Some(size) if !entry.encrypted => size,
+        _ => {
+            messages.push(entry);
+            return Ok(());
+        }
     };
-    let (mut offset, damaged) = (0, |error| reply.malformed(format_args!("the batch at {id} is damaged: {error}")));
+    let damaged = |error| reply.malformed(format_args!("the batch at {id} is damaged: {error}"));
+    let mut offset = 0;
     for index in 0..size {
         if messages.len() >= limit {
             break;
@@ -102,7 +125,7 @@ fn split(reply: &Reply, id: MessageId, limit: usize, messages: &mut Vec<Peeked>)
         offset = span.payload.end;
         messages.push(Peeked {
             id: id.with_batch(index, size),
-            payload: (!fields.null_value).then(|| body.slice(span.payload)),
+            payload: if fields.null_value { None } else { Some(body.slice(span.payload)) },
             key: fields.key.map(String::from),
             has_binary_key: fields.key_is_base64,
             properties: fields.properties.iter().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -114,12 +137,15 @@ fn split(reply: &Reply, id: MessageId, limit: usize, messages: &mut Vec<Peeked>)
     Ok(())
 }
 
+/// The header starts with `LEDGER:ENTRY`.
 fn entry_id(reply: &Reply) -> Option<MessageId> {
-    let mut parts = reply.header("x-pulsar-message-id")?.split(':').map(str::parse);
-    Some(MessageId::new(parts.next()?.ok()?, parts.next()?.ok()?))
+    let mut parts = reply.header("x-pulsar-message-id")?.split(':');
+    let ledger = parts.next()?.parse().ok()?;
+    let entry = parts.next()?.parse().ok()?;
+    Some(MessageId::new(ledger, entry))
 }
 
-/// Apache Pulsar 3.0 sends a header for each, in place of one JSON object.
+/// An entry's properties come as one JSON object in one header, or, from Apache Pulsar 3.0, in a header each.
 fn properties(reply: &Reply) -> Result<BTreeMap<String, String>, Error> {
     const PREFIX: &str = "x-pulsar-property-";
     if let Some(json) = reply.header("x-pulsar-property") {
@@ -142,49 +168,4 @@ fn flag(reply: &Reply, name: &str) -> bool {
 
 fn number<T: FromStr>(reply: &Reply, name: &str) -> Option<T> {
     reply.header(name)?.parse().ok()
-}
-
-/// Reads a time such as `2031-05-04T13:02:01.5+02:00`, which is in the broker's own zone.
-fn timestamp(text: &str) -> Option<SystemTime> {
-    fn three(text: &str, separator: char) -> Option<[i64; 3]> {
-        let mut parts = text.split(separator).map(|part| part.parse::<u16>().ok().map(i64::from));
-        Some([parts.next()??, parts.next()??, parts.next().unwrap_or(Some(0))?])
-    }
-    let seconds_of = |text| three(text, ':').map(|[hours, minutes, seconds]| hours * 3600 + minutes * 60 + seconds);
-    let (date, rest) = text.split_once('T')?;
-    let (time, zone) = rest.split_at(rest.find(['Z', '+', '-'])?);
-    let (time, fraction) = time.split_once('.').unwrap_or((time, ""));
-    let east = match zone.split_at(1) {
-        ("Z", _) => 0,
-        (sign, offset) => seconds_of(offset)? * if sign == "-" { -1 } else { 1 },
-    };
-    // With years that start in March, the leap day comes last.
-    let [year, month, day] = three(date, '-')?;
-    let (year, month) = if month <= 2 { (year - 1, month + 9) } else { (year, month - 3) };
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    let days = year * 365 + leap_days + (153 * month + 2) / 5 + day - 719_469;
-    let seconds = days * 86_400 + seconds_of(time)? - east;
-    let millis: i64 = format!("{fraction:0<3.3}").parse().ok()?;
-    Some(event_time_from_wire((seconds * 1000 + millis).cast_unsigned()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_are_read_in_any_zone() {
-        for (text, millis) in [
-            ("1970-01-01T00:00:00Z", Some(0)),
-            ("2024-02-29T23:59:59.5Z", Some(1_709_251_199_500)),
-            ("2024-03-01T05:29:59.012+05:30", Some(1_709_251_199_012)),
-            ("2000-01-01T00:00:00.123456-08:00", Some(946_713_600_123)),
-            ("1969-12-31T23:59:59.25Z", Some(-750i64)),
-            ("2024-02-29T23:59:59", None),
-            ("99999999999-1-1T0:0:0Z", None),
-            ("yesterday", None),
-        ] {
-            assert_eq!(timestamp(text), millis.map(|it| event_time_from_wire(it.cast_unsigned())), "{text}");
-        }
-    }
 }

@@ -1,14 +1,15 @@
-//! The policies that a namespace and a topic can both have.
+//! The admin calls for the policies that a namespace and a topic can both have. [`Scope`] says whose is meant, and
+//! hides the few places where their routes differ.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use geminga_core::Error;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Method::{Delete, Get, Post};
 use super::{Admin, Call, Method, SECOND, invalid, whole_units};
-use crate::Error;
 
 /// Whose policy a call is about. A topic's own overrides its namespace's, which overrides the broker's default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,76 +79,153 @@ pub enum QuotaAction {
 /// the brokers that serve the topics shortly after the call returns.
 impl Admin {
     /// The retention.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn retention(&self, scope: Scope<'_>) -> Result<Option<Retention>, Error> {
-        Ok(self.policy::<StoredRetention>(scope, "retention").await?.map(|stored| Retention {
-            time: u32::try_from(stored.minutes).ok().map(|minutes| MINUTE * minutes),
-            bytes: u64::try_from(stored.megabytes).ok().map(|megabytes| megabytes.saturating_mul(MIB)),
-        }))
+        let stored: Option<StoredRetention> = self.policy(scope, "retention").await?;
+        Ok(stored.map(StoredRetention::into_retention))
     }
 
     /// Sets the retention.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidCall` for [`Scope::AppliedTo`]. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn set_retention(&self, scope: Scope<'_>, retention: impl Into<Option<Retention>>) -> Result<(), Error> {
-        let Some(Retention { time, bytes }) = retention.into() else {
-            return self.change(scope.call(Delete, "retention")?).await;
+        let Some(retention) = retention.into() else {
+            return self.call_for_status(scope.call(Delete, "retention")?).await;
         };
-        let minutes = time.map_or(Ok(-1), |time| whole_units(time, MINUTE))?;
-        let megabytes = bytes.map_or(-1, |bytes| bytes.div_ceil(MIB) as i64);
-        self.change(scope.call(Post, "retention")?.json(&StoredRetention { minutes, megabytes })).await
+        let stored = StoredRetention::new(retention)?;
+        self.call_for_status(scope.call(Post, "retention")?.json(&stored)).await
     }
 
     /// The age at which messages are acknowledged for every subscription. Zero means never.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn message_ttl(&self, scope: Scope<'_>) -> Result<Option<Duration>, Error> {
         Ok(self.policy(scope, "messageTTL").await?.map(Duration::from_secs))
     }
 
     /// Sets that age, rounded up to seconds.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidCall` for [`Scope::AppliedTo`]. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn set_message_ttl(&self, scope: Scope<'_>, ttl: impl Into<Option<Duration>>) -> Result<(), Error> {
-        let call = match (ttl.into().map(|ttl| whole_units(ttl, SECOND)).transpose()?, scope) {
-            (None, _) => scope.call(Delete, "messageTTL")?,
-            (Some(seconds), Scope::Namespace(_)) => scope.call(Post, "messageTTL")?.json(&seconds),
-            (Some(seconds), _) => scope.call(Post, "messageTTL")?.query("messageTTL", seconds),
+        let Some(ttl) = ttl.into() else {
+            return self.call_for_status(scope.call(Delete, "messageTTL")?).await;
         };
-        self.change(call).await
+        let seconds = whole_units(ttl, SECOND)?;
+        let call = scope.call(Post, "messageTTL")?;
+        // A namespace's route takes the number as its body, and a topic's takes it in the query.
+        let call = match scope {
+            Scope::Namespace(_) => call.json(&seconds),
+            Scope::Topic(_) | Scope::AppliedTo(_) => call.query("messageTTL", seconds),
+        };
+        self.call_for_status(call).await
     }
 
     /// The backlog quota of one kind. A namespace without its own shows the broker's default, if that has a limit.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn backlog_quota(&self, scope: Scope<'_>, kind: QuotaKind) -> Result<Option<BacklogQuota>, Error> {
-        let all: Option<BTreeMap<String, StoredQuota>> = self.policy(scope, "backlogQuotaMap").await?;
-        Ok(all.and_then(|mut all| all.remove(kind.name())).and_then(|quota| match kind {
-            QuotaKind::Size => Some(BacklogQuota::Size(quota.limit_size.try_into().ok()?, quota.policy)),
-            QuotaKind::Age => Some(BacklogQuota::Age(SECOND * quota.limit_time.try_into().ok()?, quota.policy)),
-        }))
+        let by_kind: Option<BTreeMap<String, StoredQuota>> = self.policy(scope, "backlogQuotaMap").await?;
+        let stored = by_kind.unwrap_or_default().remove(kind.name());
+        Ok(stored.and_then(|stored| stored.into_quota(kind)))
     }
 
-    /// Sets a backlog quota. It is a 412 unless it is below the retention, if there is one.
+    /// Sets a backlog quota.
+    ///
+    /// # Errors
+    ///
+    /// `Http(412)` unless it is below the retention, if there is one. `InvalidCall` for [`Scope::AppliedTo`]. Otherwise
+    /// as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn set_backlog_quota(&self, scope: Scope<'_>, quota: BacklogQuota) -> Result<(), Error> {
-        let (kind, limit_size, limit_time, policy) = match quota {
-            BacklogQuota::Size(bytes, action) => (QuotaKind::Size, bytes.try_into().unwrap_or(i64::MAX), -1, action),
-            BacklogQuota::Age(age, action) => (QuotaKind::Age, -1, whole_units(age, SECOND)?, action),
+        let kind = match quota {
+            BacklogQuota::Size(..) => QuotaKind::Size,
+            BacklogQuota::Age(..) => QuotaKind::Age,
         };
+        let stored = StoredQuota::new(quota)?;
         let call = scope.call(Post, "backlogQuota")?.query("backlogQuotaType", kind.name());
-        self.change(call.json(&StoredQuota { limit_size, limit_time, policy })).await
+        self.call_for_status(call.json(&stored)).await
     }
 
     /// Removes the backlog quota of one kind.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidCall` for [`Scope::AppliedTo`]. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn remove_backlog_quota(&self, scope: Scope<'_>, kind: QuotaKind) -> Result<(), Error> {
-        self.change(scope.call(Delete, "backlogQuota")?.query("backlogQuotaType", kind.name())).await
+        self.call_for_status(scope.call(Delete, "backlogQuota")?.query("backlogQuotaType", kind.name())).await
     }
 
     /// Whether messages that repeat a producer's sequence id are dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn deduplication(&self, scope: Scope<'_>) -> Result<Option<bool>, Error> {
         self.policy(scope, scope.deduplication_route()).await
     }
 
     /// Turns de-duplication on or off.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidCall` for [`Scope::AppliedTo`]. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn set_deduplication(&self, scope: Scope<'_>, on: impl Into<Option<bool>>) -> Result<(), Error> {
         let route = scope.deduplication_route();
-        self.change(on.into().map_or_else(|| scope.call(Delete, route), |on| Ok(scope.call(Post, route)?.json(&on)))?)
-            .await
+        let call = match on.into() {
+            Some(on) => scope.call(Post, route)?.json(&on),
+            None => scope.call(Delete, route)?,
+        };
+        self.call_for_status(call).await
     }
 
     async fn policy<T: DeserializeOwned>(&self, scope: Scope<'_>, route: &str) -> Result<Option<T>, Error> {
-        self.ask(scope.call(Get, route)?).await
+        self.call_for_json(scope.call(Get, route)?).await
     }
 }
 
@@ -176,7 +254,7 @@ impl QuotaKind {
     }
 }
 
-/// In this and the next, a negative limit is none.
+/// A [`Retention`] as the routes have it. A negative limit is no limit.
 #[derive(Serialize, Deserialize)]
 struct StoredRetention {
     #[serde(rename = "retentionTimeInMinutes")]
@@ -185,6 +263,28 @@ struct StoredRetention {
     megabytes: i64,
 }
 
+impl StoredRetention {
+    fn new(retention: Retention) -> Result<Self, Error> {
+        let minutes = match retention.time {
+            Some(time) => whole_units(time, MINUTE)?,
+            None => -1,
+        };
+        let megabytes = match retention.bytes {
+            Some(bytes) => bytes.div_ceil(MIB) as i64,
+            None => -1,
+        };
+        Ok(Self { minutes, megabytes })
+    }
+
+    fn into_retention(self) -> Retention {
+        Retention {
+            time: u32::try_from(self.minutes).ok().map(|minutes| MINUTE * minutes),
+            bytes: u64::try_from(self.megabytes).ok().map(|megabytes| megabytes.saturating_mul(MIB)),
+        }
+    }
+}
+
+/// A [`BacklogQuota`] as the routes have it: with both limits, whichever kind it is. A negative limit is no limit.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct StoredQuota {
@@ -193,5 +293,43 @@ struct StoredQuota {
     policy: QuotaAction,
 }
 
+impl StoredQuota {
+    fn new(quota: BacklogQuota) -> Result<Self, Error> {
+        Ok(match quota {
+            BacklogQuota::Size(bytes, policy) => {
+                Self { limit_size: i64::try_from(bytes).unwrap_or(i64::MAX), limit_time: -1, policy }
+            }
+            BacklogQuota::Age(age, policy) => Self { limit_size: -1, limit_time: whole_units(age, SECOND)?, policy },
+        })
+    }
+
+    /// `None` if it has no limit of that kind.
+    fn into_quota(self, kind: QuotaKind) -> Option<BacklogQuota> {
+        Some(match kind {
+            QuotaKind::Size => BacklogQuota::Size(u64::try_from(self.limit_size).ok()?, self.policy),
+            QuotaKind::Age => BacklogQuota::Age(SECOND * u32::try_from(self.limit_time).ok()?, self.policy),
+        })
+    }
+}
+
 const MINUTE: Duration = Duration::from_secs(60);
 const MIB: u64 = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retention_is_rounded_up_and_no_limit_stays_none() {
+        let round_trip = |retention| StoredRetention::new(retention).unwrap().into_retention();
+        assert_eq!(round_trip(Retention::new(SECOND, None)), Retention::new(MINUTE, None));
+        assert_eq!(round_trip(Retention::new(None, MIB + 1)), Retention::new(None, 2 * MIB));
+    }
+
+    #[test]
+    fn a_quota_has_no_limit_of_the_other_kind() {
+        let quota = BacklogQuota::Size(10, QuotaAction::Evict);
+        assert_eq!(StoredQuota::new(quota).unwrap().into_quota(QuotaKind::Size), Some(quota));
+        assert_eq!(StoredQuota::new(quota).unwrap().into_quota(QuotaKind::Age), None);
+    }
+}

@@ -1,15 +1,19 @@
-//! The schema registry.
+//! The admin calls of the schema registry.
+//!
+//! The routes take and give a schema's definition as text. That is the same as its bytes in the binary protocol, but
+//! for a key-value schema. There, the key's and the value's definitions each follow their length, as a big-endian
+//! 32-bit number. Here they are the JSON object `{"key": …, "value": …}`, with `""` for a type that has no definition.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use geminga_core::{Error, ErrorKind, SchemaInfo, SchemaKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Method::{Delete, Get, Post};
 use super::reply::{parse, without_bom};
-use super::{Admin, Call, Method, found, from_millis, malformed};
-use crate::{Error, ErrorKind, SchemaInfo, SchemaKind};
+use super::{Admin, Call, Method, malformed, none_if_missing, timestamp};
 
 /// One version of a topic's schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,43 +30,81 @@ pub struct SchemaVersion {
 /// All partitions of a topic share its schemas.
 impl Admin {
     /// A topic's schema of that version, or its latest. It is `None` if there is none.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn schema(&self, topic: &str, version: Option<u64>) -> Result<Option<SchemaVersion>, Error> {
-        let call = version.iter().fold(route(Get, topic).path("schema"), |call, it| call.name(&it.to_string()));
-        found(self.ask::<Stored>(call).await)?.map(Stored::convert).transpose()
+        let mut call = route(Get, topic).path("schema");
+        if let Some(version) = version {
+            call = call.name(&version.to_string());
+        }
+        let stored = none_if_missing(self.call_for_json::<StoredSchema>(call).await)?;
+        stored.map(StoredSchema::into_version).transpose()
     }
 
     /// All versions of a topic's schema, oldest first.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn schemas(&self, topic: &str) -> Result<Vec<SchemaVersion>, Error> {
         #[derive(Deserialize)]
         struct All {
             #[serde(rename = "getSchemaResponses")]
-            versions: Vec<Stored>,
+            versions: Vec<StoredSchema>,
         }
-        let mut versions = self.ask::<All>(route(Get, topic).path("schemas")).await?.versions;
+        let mut versions = self.call_for_json::<All>(route(Get, topic).path("schemas")).await?.versions;
         versions.sort_by_key(|stored| stored.version);
-        versions.into_iter().map(Stored::convert).collect()
+        versions.into_iter().map(StoredSchema::into_version).collect()
     }
 
-    /// Registers a schema, and gives its version, which is an old one if the topic has that schema already. It is a
-    /// 409 if it is not compatible, and a 422 if it is not valid. A byte-order mark before it is dropped.
+    /// Registers a schema, and gives its version, which is an old one if the topic has that schema already. A
+    /// byte-order mark before it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// `Http(409)` if it is not compatible, and `Http(422)` if it is not valid. `Schema` if its definition is not UTF-8
+    /// text, or a part of a key-value schema is missing or not JSON. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn upload_schema(&self, topic: &str, schema: &SchemaInfo) -> Result<u64, Error> {
         #[derive(Deserialize)]
         struct Versioned<T> {
             version: T,
         }
         let definition = match schema.kind() {
-            SchemaKind::KeyValue => pair_as_text(schema.data())?,
-            _ => text(schema.data())?.to_owned(),
+            SchemaKind::KeyValue => key_value_as_text(schema.data())?,
+            _ => as_text(schema.data())?.to_owned(),
         };
         let properties: BTreeMap<_, _> = schema.properties().iter().cloned().collect();
         let body = json!({ "type": schema.kind().name(), "schema": definition, "properties": properties });
-        let reply: Versioned<Versioned<u64>> = self.ask(route(Post, topic).path("schema").json(&body)).await?;
+        let reply: Versioned<Versioned<u64>> =
+            self.call_for_json(route(Post, topic).path("schema").json(&body)).await?;
         Ok(reply.version.version)
     }
 
     /// Deletes all versions of a topic's schema, so that any schema can follow.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn delete_schemas(&self, topic: &str) -> Result<(), Error> {
-        self.change(route(Delete, topic).path("schema")).await
+        self.call_for_status(route(Delete, topic).path("schema")).await
     }
 }
 
@@ -70,8 +112,9 @@ fn route(method: Method, topic: &str) -> Call {
     Call::about(method, topic, |_| "schemas")
 }
 
+/// A schema as the routes give it.
 #[derive(Deserialize)]
-struct Stored {
+struct StoredSchema {
     version: u64,
     #[serde(rename = "type")]
     kind: String,
@@ -80,46 +123,73 @@ struct Stored {
     properties: Option<BTreeMap<String, String>>,
 }
 
-impl Stored {
-    fn convert(self) -> Result<SchemaVersion, Error> {
-        let (kind, text) = (SchemaKind::from_name(&self.kind), self.data.unwrap_or_default());
-        let data = if kind == Some(SchemaKind::KeyValue) { pair_as_bytes(&text)? } else { text.into_bytes() };
-        let schema = SchemaInfo::new(kind.unwrap_or(SchemaKind::Other(-1)), data);
-        let properties = self.properties.into_iter().flatten();
-        Ok(SchemaVersion {
-            version: self.version,
-            created: self.timestamp.and_then(from_millis),
-            schema: properties.fold(schema, |schema, (name, value)| schema.with_property(name, value)),
-        })
+impl StoredSchema {
+    fn into_version(self) -> Result<SchemaVersion, Error> {
+        let kind = SchemaKind::from_name(&self.kind).unwrap_or(SchemaKind::Other(-1));
+        let text = self.data.unwrap_or_default();
+        let data = if kind == SchemaKind::KeyValue { key_value_as_bytes(&text)? } else { text.into_bytes() };
+        let mut schema = SchemaInfo::new(kind, data);
+        for (name, value) in self.properties.unwrap_or_default() {
+            schema = schema.with_property(name, value);
+        }
+        Ok(SchemaVersion { version: self.version, created: self.timestamp.and_then(timestamp::from_millis), schema })
     }
 }
 
-/// A key-value schema's definitions each follow their length on the wire, and are a JSON object in the admin routes.
-fn pair_as_text(mut rest: &[u8]) -> Result<String, Error> {
-    let mut next = || {
-        let cut = || unfit("a key-value schema lacks one of its parts");
-        let (length, after) = rest.split_first_chunk().ok_or_else(cut)?;
-        let part;
-        (part, rest) = after.split_at_checked(i32::from_be_bytes(*length).max(0) as usize).ok_or_else(cut)?;
-        match parse(part).map_err(|error| unfit(format_args!("a part of a key-value schema is not JSON: {error}")))? {
-            Value::Null => Ok("\"\""),
-            _ => text(part),
-        }
-    };
-    Ok(format!(r#"{{"key":{},"value":{}}}"#, next()?, next()?))
+fn key_value_as_text(mut definitions: &[u8]) -> Result<String, Error> {
+    let key = take_definition(&mut definitions)?;
+    let value = take_definition(&mut definitions)?;
+    Ok(format!(r#"{{"key":{key},"value":{value}}}"#))
 }
 
-fn pair_as_bytes(text: &str) -> Result<Vec<u8>, Error> {
+/// Takes a length and a definition off the front of a key-value schema, and gives the definition as JSON.
+fn take_definition<'a>(rest: &mut &'a [u8]) -> Result<&'a str, Error> {
+    let cut_short = || bad_schema("a key-value schema lacks one of its parts");
+    let bytes: &'a [u8] = rest;
+    let (length, bytes) = bytes.split_first_chunk().ok_or_else(cut_short)?;
+    // A negative length counts as no definition.
+    let length = i32::from_be_bytes(*length).max(0) as usize;
+    let (definition, after) = bytes.split_at_checked(length).ok_or_else(cut_short)?;
+    *rest = after;
+    match parse(definition) {
+        Ok(Value::Null) => Ok("\"\""),
+        Ok(_) => as_text(definition),
+        Err(error) => Err(bad_schema(format_args!("a part of a key-value schema is not JSON: {error}"))),
+    }
+}
+
+fn key_value_as_bytes(text: &str) -> Result<Vec<u8>, Error> {
     let pair = parse(text.as_bytes()).map_err(malformed)?;
-    let parts =
-        [&pair["key"], &pair["value"]].map(|it| if it == "" || it.is_null() { "".into() } else { it.to_string() });
-    Ok(parts.iter().flat_map(|part| (part.len() as u32).to_be_bytes().into_iter().chain(part.bytes())).collect())
+    let mut bytes = Vec::new();
+    for part in [&pair["key"], &pair["value"]] {
+        let definition = if part == "" || part.is_null() { String::new() } else { part.to_string() };
+        bytes.extend_from_slice(&(definition.len() as u32).to_be_bytes());
+        bytes.extend_from_slice(definition.as_bytes());
+    }
+    Ok(bytes)
 }
 
-fn text(definition: &[u8]) -> Result<&str, Error> {
-    str::from_utf8(without_bom(definition)).map_err(|_| unfit("the admin routes take only a schema that is UTF-8 text"))
+fn as_text(definition: &[u8]) -> Result<&str, Error> {
+    str::from_utf8(without_bom(definition))
+        .map_err(|_| bad_schema("the admin routes take only a schema that is UTF-8 text"))
 }
 
-fn unfit(text: impl std::fmt::Display) -> Error {
+fn bad_schema(text: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Schema, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_value_schema_goes_to_text_and_back() {
+        let bytes: &[u8] = b"\0\0\0\0\0\0\0\x07{\"a\":1}";
+        let text = r#"{"key":"","value":{"a":1}}"#;
+        assert_eq!(key_value_as_text(bytes).unwrap(), text);
+        assert_eq!(key_value_as_bytes(text).unwrap(), bytes);
+        for length in 0..bytes.len() {
+            assert_eq!(key_value_as_text(&bytes[..length]).unwrap_err().kind(), ErrorKind::Schema, "{length}");
+        }
+    }
 }

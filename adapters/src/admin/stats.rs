@@ -1,21 +1,30 @@
-//! A topic's statistics.
+//! The admin call for a topic's statistics, and the types that its JSON is read into.
 
 use std::collections::BTreeMap;
 
+use geminga_core::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Admin, Call, Method};
-use crate::Error;
 
 impl Admin {
     /// A topic's statistics. Those of a partitioned topic are totals, with each partition's own.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn stats(&self, topic: &str) -> Result<TopicStats, Error> {
         let route = if self.partitions(topic).await? > 0 { "partitioned-stats" } else { "stats" };
-        self.ask(Call::topic(Method::Get, topic).path(route).query("getPreciseBacklog", true)).await
+        self.call_for_json(Call::topic(Method::Get, topic).path(route).query("getPreciseBacklog", true)).await
     }
 }
 
+/// Declares structs of statistics. Each field is written `name: Type = "theBrokersName"`, and is read by [`lenient`].
 macro_rules! statistics {
     ($($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $key:literal,)* })*) => {$(
         $(#[$about])*
@@ -117,9 +126,32 @@ statistics! {
     }
 }
 
-/// Takes null for the default, and also the words that Java writes for a division by zero.
+/// Reads a field, and takes its default where the broker has no value to give. The broker says so with null, or, for a
+/// rate that comes of a division by zero, with one of the strings that Java writes where JSON has no number.
 fn lenient<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     let value = Value::deserialize(deserializer)?;
-    let absent = value.is_null() || matches!(value.as_str(), Some("NaN" | "Infinity" | "-Infinity"));
-    T::deserialize(value).or_else(|error| if absent { Ok(T::default()) } else { Err(serde::de::Error::custom(error)) })
+    let is_absent = value.is_null() || matches!(value.as_str(), Some("NaN" | "Infinity" | "-Infinity"));
+    // The value is tried first, because "NaN" is also a good name for a producer.
+    match T::deserialize(value) {
+        Ok(field) => Ok(field),
+        Err(_) if is_absent => Ok(T::default()),
+        Err(error) => Err(serde::de::Error::custom(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_field_without_a_value_gets_its_default() {
+        let reply = json!({ "msgRateIn": "NaN", "storageSize": null, "publishers": [{ "producerName": "NaN" }] });
+        let stats: TopicStats = serde_json::from_value(reply).unwrap();
+        assert_eq!(stats.rate_in, 0.0);
+        assert_eq!(stats.storage_size, 0);
+        assert_eq!(stats.producers[0].name, "NaN");
+        assert!(serde_json::from_value::<TopicStats>(json!({ "msgRateIn": "fast" })).is_err());
+    }
 }

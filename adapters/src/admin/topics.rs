@@ -1,14 +1,17 @@
-//! Topics, with and without partitions.
+//! The admin calls for topics.
+//!
+//! Some routes differ for a partitioned topic, and some take only one partition. The calls hide that: they ask for the
+//! partition count first, and then take the other route, or visit each partition in turn.
 
 use std::collections::BTreeMap;
 
+use geminga_core::{Error, MessageId, TopicDomains, TopicName};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Method::{Delete, Get, Post, Put};
 use super::call::domain;
 use super::{Admin, Call, malformed};
-use crate::{Error, MessageId, TopicDomains, TopicName};
 
 /// A topic for [`Admin::create_topic`].
 #[derive(Clone, Debug)]
@@ -62,32 +65,64 @@ pub enum Compaction {
 impl Admin {
     /// The topics of `tenant/namespace`, one name per partition. A non-persistent topic is listed only while a broker
     /// has it loaded.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn topics(&self, namespace: &str, domains: TopicDomains) -> Result<Vec<TopicName>, Error> {
         self.list(namespace, domains, |call| call).await
     }
 
     /// The partitioned topics of `tenant/namespace`, each once.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn partitioned_topics(&self, namespace: &str, domains: TopicDomains) -> Result<Vec<TopicName>, Error> {
         self.list(namespace, domains, |call| call.path("partitioned")).await
     }
 
-    /// Creates a topic from a name or a [`NewTopic`]. It is a 409 if the name is taken, with or without partitions.
+    /// Creates a topic from a name or a [`NewTopic`].
+    ///
+    /// # Errors
+    ///
+    /// `Http(409)` if the name is taken, with or without partitions. Otherwise as for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn create_topic(&self, topic: impl Into<NewTopic>) -> Result<(), Error> {
         let NewTopic { name, partitions, properties } = topic.into();
         let call = Call::topic(Put, &name);
-        self.change(match (partitions, properties.is_empty()) {
-            (0, true) => call,
-            (0, false) => call.json(&properties),
-            (_, true) => call.path("partitions").json(&partitions),
-            (_, false) => {
-                let body = json!({ "partitions": partitions, "properties": properties });
-                call.path("partitions").body("application/vnd.partitioned-topic-metadata+json", body.to_string())
-            }
-        })
-        .await
+        let call = if partitions == 0 {
+            if properties.is_empty() { call } else { call.json(&properties) }
+        } else if properties.is_empty() {
+            call.path("partitions").json(&partitions)
+        } else {
+            // The route takes a bare count as plain JSON. This content type selects the form that also has properties.
+            let body = json!({ "partitions": partitions, "properties": properties });
+            call.path("partitions").body("application/vnd.partitioned-topic-metadata+json", body.to_string())
+        };
+        self.call_for_status(call).await
     }
 
     /// A topic's partition count; 0 if it is not partitioned.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn partitions(&self, topic: &str) -> Result<u32, Error> {
         self.partitions_at(Call::topic(Get, topic)).await
     }
@@ -97,45 +132,98 @@ impl Admin {
         struct Metadata {
             partitions: u32,
         }
-        Ok(self.ask::<Metadata>(topic.path("partitions")).await?.partitions)
+        Ok(self.call_for_json::<Metadata>(topic.path("partitions")).await?.partitions)
     }
 
-    /// Raises the partition count to `total`. It is a 409 if the topic is not partitioned, and a 422 if it has more.
+    /// Raises the partition count to `total`.
+    ///
+    /// # Errors
+    ///
+    /// `Http(409)` if the topic is not partitioned, and `Http(422)` if it has more. Otherwise as for
+    /// [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn grow_partitions(&self, topic: &str, total: u32) -> Result<(), Error> {
-        self.change(Call::topic(Post, topic).path("partitions").json(&total)).await
+        self.call_for_status(Call::topic(Post, topic).path("partitions").json(&total)).await
     }
 
-    /// Deletes a topic and its messages. It is a 412 if the topic is in use, unless `force` disconnects its clients.
+    /// Deletes a topic and its messages.
     ///
     /// This call alone does not trim the name, so that deleting a stray topic `"orders "` leaves `"orders"` alone.
+    ///
+    /// # Errors
+    ///
+    /// `Http(412)` if the topic is in use, unless `force` disconnects its clients. Otherwise as for
+    /// [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn delete_topic(&self, topic: &str, force: bool) -> Result<(), Error> {
         let name = TopicName::verbatim(topic)?;
         let route = |method| Call::exactly(method, domain(name.is_persistent()), &name);
-        let call = route(Delete).query("force", force);
-        self.change(if self.partitions_at(route(Get)).await? > 0 { call.path("partitions") } else { call }).await
+        let mut call = route(Delete).query("force", force);
+        if self.partitions_at(route(Get)).await? > 0 {
+            call = call.path("partitions");
+        }
+        self.call_for_status(call).await
     }
 
     /// Has the broker let go of a topic. Its clients attach again, wherever it is loaded next.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn unload(&self, topic: &str) -> Result<(), Error> {
-        self.change(Call::topic(Put, topic).path("unload")).await
+        self.call_for_status(Call::topic(Put, topic).path("unload")).await
     }
 
     /// Refuses all further messages, for good. Gives the last id of each partition in order, or the topic's one.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn terminate(&self, topic: &str) -> Result<Vec<MessageId>, Error> {
         let mut ids = Vec::new();
-        for part in self.parts(topic).await? {
-            let last: Position = self.ask(Call::topic(Post, part.as_str()).path("terminate")).await?;
-            ids.push(MessageId::new(last.ledger_id, last.entry_id).with_partition(part.partition_index()));
+        for partition in self.each_partition(topic).await? {
+            let last: Position = self.call_for_json(Call::topic(Post, partition.as_str()).path("terminate")).await?;
+            ids.push(MessageId::new(last.ledger_id, last.entry_id).with_partition(partition.partition_index()));
         }
         Ok(ids)
     }
 
     /// Starts a compaction. [`compaction`](Self::compaction) says when it is over.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn compact(&self, topic: &str) -> Result<(), Error> {
-        self.change(Call::topic(Put, topic).path("compaction")).await
+        self.call_for_status(Call::topic(Put, topic).path("compaction")).await
     }
 
     /// How the last compaction went. It is done only if it is on every partition.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn compaction(&self, topic: &str) -> Result<Compaction, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -144,8 +232,10 @@ impl Admin {
             last_error: Option<String>,
         }
         let mut overall = Compaction::Done;
-        for part in self.parts(topic).await? {
-            let progress: Progress = self.ask(Call::topic(Get, part.as_str()).path("compaction")).await?;
+        // A failure anywhere outranks a partition that is running, which outranks one where none was started.
+        for partition in self.each_partition(topic).await? {
+            let progress: Progress =
+                self.call_for_json(Call::topic(Get, partition.as_str()).path("compaction")).await?;
             match progress.status.as_str() {
                 "SUCCESS" => {}
                 "RUNNING" => overall = Compaction::Running,
@@ -158,11 +248,29 @@ impl Admin {
     }
 
     /// A persistent topic's properties.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn properties(&self, topic: &str) -> Result<BTreeMap<String, String>, Error> {
-        Ok(self.ask::<Option<_>>(Call::topic(Get, topic).path("properties")).await?.unwrap_or_default())
+        let properties: Option<BTreeMap<String, String>> =
+            self.call_for_json(Call::topic(Get, topic).path("properties")).await?;
+        Ok(properties.unwrap_or_default())
     }
 
     /// Sets some properties, and keeps the others.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn set_properties(
         &self,
         topic: &str,
@@ -170,20 +278,31 @@ impl Admin {
     ) -> Result<(), Error> {
         let properties: BTreeMap<String, String> =
             properties.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        self.change(Call::topic(Put, topic).path("properties").json(&properties)).await
+        self.call_for_status(Call::topic(Put, topic).path("properties").json(&properties)).await
     }
 
     /// Removes a property, if it is there.
+    ///
+    /// # Errors
+    ///
+    /// As for [every admin call](Admin#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [every admin call](Admin#cancel-safety).
     pub async fn remove_property(&self, topic: &str, name: &str) -> Result<(), Error> {
-        self.change(Call::topic(Delete, topic).path("properties").query("key", name)).await
+        self.call_for_status(Call::topic(Delete, topic).path("properties").query("key", name)).await
     }
 
-    /// A topic's partitions, or else itself.
-    async fn parts(&self, topic: &str) -> Result<impl Iterator<Item = TopicName> + use<>, Error> {
-        let (name, count) = (TopicName::parse(topic)?, self.partitions(topic).await?);
+    /// The names of a topic's partitions, or its own name if it has none. They are made one at a time, because the
+    /// count is the broker's word and must not decide how much is allocated.
+    async fn each_partition(&self, topic: &str) -> Result<impl Iterator<Item = TopicName> + use<>, Error> {
+        let name = TopicName::parse(topic)?;
+        let count = self.partitions(topic).await?;
         Ok((0..count.max(1)).map(move |index| if count == 0 { name.clone() } else { name.partition(index) }))
     }
 
+    /// Persistent and non-persistent topics have a route each. `route` adds to it what picks the list.
     async fn list(
         &self,
         namespace: &str,
@@ -191,11 +310,14 @@ impl Admin {
         route: fn(Call) -> Call,
     ) -> Result<Vec<TopicName>, Error> {
         let mut topics = Vec::new();
-        for (persistent, other) in [(true, TopicDomains::NonPersistent), (false, TopicDomains::Persistent)] {
-            if domains != other {
-                for name in self.names(route(Call::v2(Get, domain(persistent)).within(namespace))).await? {
-                    topics.push(TopicName::verbatim(&name).map_err(malformed)?);
-                }
+        for is_persistent in [true, false] {
+            let only_the_other = if is_persistent { TopicDomains::NonPersistent } else { TopicDomains::Persistent };
+            if domains == only_the_other {
+                continue;
+            }
+            let call = route(Call::v2(Get, domain(is_persistent)).within(namespace));
+            for name in self.call_for_names(call).await? {
+                topics.push(TopicName::verbatim(&name).map_err(malformed)?);
             }
         }
         Ok(topics)

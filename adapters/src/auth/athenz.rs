@@ -1,23 +1,38 @@
-//! Athenz role tokens, given or fetched from ZTS.
+//! Authentication by an Athenz role token.
+//!
+//! Role tokens come from ZTS, the token server of Athenz. A service proves to it who it is with a certificate, or with
+//! an NToken (see `ntoken.rs`). This file makes that request. The [`Issuer`] sends it, keeps the role token, and
+//! decides when the next one is needed.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use futures_rustls::rustls::SignatureScheme;
-use futures_rustls::rustls::crypto::CryptoProvider;
-use geminga_proto::internal::base64;
+use geminga_core::{Credentials, Error, ErrorKind};
 use zeroize::Zeroizing;
 
 use super::issuer::{Issued, Issuer, Renewal, seconds};
+use super::ntoken::{Service, is_name};
 use super::{AuthContext, Authentication, Token};
 use crate::driver::Driver;
 use crate::http::{ProxySettings, Request, Url, escape};
+use crate::material::Material;
 use crate::runtime::{BoxFuture, blocking};
-use crate::tls::signing_key;
-use crate::{Credentials, Error, ErrorKind, Identity, Material, Tls};
+use crate::tls::{Identity, Tls};
 
 /// Authenticates by an Athenz role token. One from ZTS is shared by all connections, and renewed as
 /// [`refresh_before`](Self::refresh_before) says.
+///
+/// ```no_run
+/// use geminga::{Client, auth::Athenz, runtime::Tokio};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// // The service `till` of the domain `shop` asks for its roles in the domain `pulsar`.
+/// let athenz = Athenz::service_key("https://zts.example:4443", "pulsar", "shop", "till", "/run/secrets/till.key");
+/// let client = Client::builder(Tokio::current(), "pulsar+ssl://pulsar.example:6651").authentication(athenz).build()?;
+/// # client.close().await
+/// # }
+/// ```
 #[must_use]
 pub struct Athenz {
     proof: Proof,
@@ -29,25 +44,21 @@ pub struct Athenz {
     issuer: Issuer,
 }
 
-/// What a role token is got with.
+/// How the client shows ZTS who it is.
 #[derive(Debug)]
 enum Proof {
-    None(Token),
+    /// It does not ask ZTS, because it is given the role token.
+    Given(Token),
+    /// By an NToken that it signs.
     Signature(Service),
+    /// By a certificate in the TLS handshake.
     Certificate(Identity),
-}
-
-#[derive(Clone, Debug)]
-struct Service {
-    domain: String,
-    name: String,
-    key: Material,
 }
 
 impl Athenz {
     /// Uses a role token that something else keeps fresh, such as a sidecar that writes a file.
     pub fn role_token(token: Token) -> Self {
-        Self::of(Proof::None(token), String::new(), String::new())
+        Self::with_proof(Proof::Given(token), String::new(), String::new())
     }
 
     /// Gets role tokens from ZTS for an NToken, which is signed with the service's private key (PEM; RSA or P-256).
@@ -58,13 +69,13 @@ impl Athenz {
         tenant_service: impl Into<String>,
         private_key: impl Into<Material>,
     ) -> Self {
-        let service = Service { domain: tenant_domain.into(), name: tenant_service.into(), key: private_key.into() };
-        Self::of(Proof::Signature(service), zts_url.into(), provider_domain.into())
+        let service = Service::new(tenant_domain.into(), tenant_service.into(), private_key.into());
+        Self::with_proof(Proof::Signature(service), zts_url.into(), provider_domain.into())
     }
 
     /// Gets role tokens from ZTS by showing it the service's certificate.
     pub fn certificate(zts_url: impl Into<String>, provider_domain: impl Into<String>, identity: Identity) -> Self {
-        Self::of(Proof::Certificate(identity), zts_url.into(), provider_domain.into()).tls(Tls::new())
+        Self::with_proof(Proof::Certificate(identity), zts_url.into(), provider_domain.into()).tls(Tls::new())
     }
 
     /// The id under which the service's public key is registered. Default: `0`.
@@ -119,17 +130,24 @@ impl Athenz {
     pub fn tls(mut self, tls: Tls) -> Self {
         self.issuer.set_tls(match &self.proof {
             Proof::Certificate(identity) => tls.identity(identity.clone()),
-            _ => tls,
+            Proof::Given(_) | Proof::Signature(_) => tls,
         });
         self
     }
 
-    fn of(proof: Proof, zts_url: String, provider_domain: String) -> Self {
-        let (principal_header, role_header) = ("Athenz-Principal-Auth".into(), "Athenz-Role-Auth".into());
-        let (key_id, issuer) = ("0".into(), Issuer::new("ZTS"));
-        Self { proof, zts_url, provider_domain, key_id, principal_header, role_header, issuer }
+    fn with_proof(proof: Proof, zts_url: String, provider_domain: String) -> Self {
+        Self {
+            proof,
+            zts_url,
+            provider_domain,
+            key_id: "0".into(),
+            principal_header: "Athenz-Principal-Auth".into(),
+            role_header: "Athenz-Role-Auth".into(),
+            issuer: Issuer::new("ZTS"),
+        }
     }
 
+    /// Where to ask for a role token that lasts from two hours to a day. The setting may end in `/zts/v1` or not.
     fn url(&self) -> Result<Url, Error> {
         let (domain, base) = (escape(&self.provider_domain), self.zts_url.trim_end_matches('/'));
         let base = Url::parse(base.strip_suffix("/zts/v1").unwrap_or(base))?;
@@ -139,36 +157,19 @@ impl Athenz {
     async fn fetch(&self, driver: &Driver) -> Result<Issued, Error> {
         let mut ntoken = Zeroizing::default();
         if let Proof::Signature(service) = &self.proof {
-            let (service, key_id, provider) = (service.clone(), self.key_id.clone(), self.issuer.tls().provider()?);
-            ntoken = blocking(&*driver.runtime, move || service.ntoken(&key_id, &provider)).await??;
+            let service = service.clone();
+            let key_id = self.key_id.clone();
+            let provider = self.issuer.tls().provider()?;
+            ntoken = blocking(&*driver.runtime, move || service.ntoken(&key_id, since_1970(), &provider)).await??;
         }
-        let (url, header) = (self.url()?, (!ntoken.is_empty()).then_some((&*self.principal_header, &**ntoken)));
+        let url = self.url()?;
+        let header = if ntoken.is_empty() { None } else { Some((&*self.principal_header, &**ntoken)) };
         let request = Request { method: "GET", url: &url, headers: header.as_slice(), body: b"", any_host: false };
+        // The signature is the secret part of an NToken, so it is what must stay out of errors if ZTS repeats it.
         let signature = ntoken.rsplit(";s=").next().unwrap_or_default();
         let mut json = self.issuer.json(driver, request, signature).await?;
         let expiry = seconds(&json["expiryTime"]).ok_or_else(|| self.issuer.unusable("expiryTime"))?;
         Ok(Issued { token: self.issuer.take(&mut json, "token")?, life: expiry.saturating_sub(since_1970()) })
-    }
-}
-
-impl Service {
-    /// Blocks.
-    fn ntoken(&self, key_id: &str, provider: &CryptoProvider) -> Result<Zeroizing<String>, Error> {
-        let rejected = |text: &str| Error::new(ErrorKind::CredentialsRejected, text);
-        let key = signing_key(&self.key, provider).map_err(|error| rejected(error.text()))?;
-        let signer = key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256, SignatureScheme::ECDSA_NISTP256_SHA256]);
-        let signer = signer.ok_or_else(|| rejected("an Athenz service key must be RSA or P-256"))?;
-        let mut salt = [0; 8];
-        provider.secure_random.fill(&mut salt).map_err(|_| rejected("the system gave no random bytes"))?;
-        // Athenz only records the host.
-        let host = std::env::var("HOSTNAME").ok().filter(|host| is_field(host)).unwrap_or_else(|| "localhost".into());
-        let (domain, name) = (self.domain.to_lowercase(), self.name.to_lowercase());
-        let (salt, now) = (u64::from_be_bytes(salt), since_1970().as_secs());
-        let text =
-            format!("v=S1;d={domain};n={name};h={host};a={salt:016x};t={now};e={};k={key_id}", now + NTOKEN_LIFE);
-        let signature = signer.sign(text.as_bytes()).map_err(|_| rejected("the NToken could not be signed"))?;
-        let signature = base64::encode(&signature).replace('+', ".").replace('/', "_").replace('=', "-");
-        Ok(Zeroizing::new(format!("{text};s={signature}")))
     }
 }
 
@@ -177,8 +178,8 @@ impl Authentication for Athenz {
         let driver = context.driver.clone();
         Box::pin(async move {
             let token = match &self.proof {
-                Proof::None(token) => token.read(context).await?,
-                _ => self.issuer.token(context, self.fetch(&driver)).await?,
+                Proof::Given(token) => token.read(context).await?,
+                Proof::Signature(_) | Proof::Certificate(_) => self.issuer.token(context, self.fetch(&driver)).await?,
             };
             Ok(Credentials::new("athenz", token.as_bytes()).with_http_header(&self.role_header, token.as_str()))
         })
@@ -186,35 +187,37 @@ impl Authentication for Athenz {
 
     fn check(&self) -> Result<(), Error> {
         let refuse = |text| Err(Error::new(ErrorKind::InvalidSettings, text));
-        match &self.proof {
-            Proof::None(_) => return Ok(()),
-            _ if !is_field(&self.provider_domain) => return refuse("the Athenz provider domain is not a name"),
-            Proof::Signature(service)
-                if ![&service.domain, &service.name, &self.key_id].iter().all(|it| is_field(it)) =>
-            {
+        if let Proof::Given(_) = self.proof {
+            return Ok(());
+        }
+        if !is_name(&self.provider_domain) {
+            return refuse("the Athenz provider domain is not a name");
+        }
+        if let Proof::Signature(service) = &self.proof {
+            if !service.has_valid_names() || !is_name(&self.key_id) {
                 return refuse("the Athenz tenant domain, service or key id is not a name");
             }
-            Proof::Signature(service) => drop(service.ntoken(&self.key_id, &*self.issuer.tls().provider()?)?),
-            Proof::Certificate(_) if self.url()?.is_tls() => {}
-            Proof::Certificate(_) => return refuse("a certificate can only be shown to ZTS at an https:// URL"),
+            // Signing once shows that the key can be read, and is of a kind that Athenz takes.
+            service.ntoken(&self.key_id, since_1970(), &*self.issuer.tls().provider()?)?;
         }
-        self.issuer.check_url(&self.url()?).and_then(|()| self.issuer.tls().check())
+        let url = self.url()?;
+        if matches!(self.proof, Proof::Certificate(_)) && !url.is_tls() {
+            return refuse("a certificate can only be shown to ZTS at an https:// URL");
+        }
+        self.issuer.check_url(&url)?;
+        self.issuer.tls().check()
     }
 }
 
 impl fmt::Debug for Athenz {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut out = f.debug_struct("Athenz");
-        out.field("proof", &self.proof).field("provider_domain", &self.provider_domain).finish_non_exhaustive()
+        f.debug_struct("Athenz")
+            .field("proof", &self.proof)
+            .field("provider_domain", &self.provider_domain)
+            .finish_non_exhaustive()
     }
-}
-
-fn is_field(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b";=".contains(&byte))
 }
 
 fn since_1970() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
-
-const NTOKEN_LIFE: u64 = 3600;

@@ -1,13 +1,22 @@
-//! Ways to tell a broker who the client is, for [`ClientBuilder::authentication`](crate::ClientBuilder::authentication).
+//! Ways to tell a broker who the client is, for
+//! [`ClientBuilder::authentication`](crate::ClientBuilder::authentication).
 //!
 //! [`Credentials`] that never change, such as [`Credentials::basic`], are an [`Authentication`] as they are.
+//!
+//! The protocol core only knows when credentials are needed: for a new connection, for a broker's challenge, or because
+//! the last ones have run out. Each time, the client calls the [`Authentication`] with an [`AuthContext`] that says
+//! which it is, and takes the answer back to the core.
 
 #[cfg(feature = "athenz")]
 mod athenz;
 #[cfg(any(feature = "oauth2", feature = "athenz"))]
 mod issuer;
+#[cfg(feature = "athenz")]
+mod ntoken;
 #[cfg(feature = "oauth2")]
 mod oauth2;
+#[cfg(feature = "auth-plugins")]
+mod parameters;
 #[cfg(feature = "auth-plugins")]
 mod plugin;
 mod token;
@@ -18,6 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use geminga_core::AuthStep;
+use geminga_core::{Address, Credentials, Error};
 
 #[cfg(feature = "athenz")]
 pub use self::athenz::Athenz;
@@ -26,11 +36,10 @@ pub use self::oauth2::OAuth2;
 #[cfg(feature = "auth-plugins")]
 pub use self::plugin::{from_plugin, ignored_parameters};
 pub use self::token::Token;
-#[cfg(feature = "_tls")]
-use crate::Identity;
 use crate::driver::Driver;
 use crate::runtime::{BoxFuture, Runtime};
-use crate::{Address, Credentials, Error};
+#[cfg(feature = "_tls")]
+use crate::tls::Identity;
 
 /// A source of credentials. It is asked for each new connection, each challenge and each HTTP lookup.
 ///
@@ -54,11 +63,17 @@ use crate::{Address, Credentials, Error};
 pub trait Authentication: Send + Sync + 'static {
     /// The answer to [`AuthContext::step`]. The future is dropped if the connection ends first.
     ///
+    /// # Errors
+    ///
     /// Fail with [`CredentialsUnavailable`](crate::ErrorKind::CredentialsUnavailable) to be asked again after a
     /// back-off, and with [`CredentialsRejected`](crate::ErrorKind::CredentialsRejected) to fail the open.
     fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>>;
 
     /// Finds mistakes in the settings, once, when the client is built.
+    ///
+    /// # Errors
+    ///
+    /// Whatever this gives is the error of [`ClientBuilder::build`](crate::ClientBuilder::build).
     fn check(&self) -> Result<(), Error> {
         Ok(())
     }
@@ -98,6 +113,19 @@ impl Authentication for Credentials {
 }
 
 /// Authenticates by a client certificate, whose common name is the role.
+///
+/// ```no_run
+/// use geminga::auth::ClientCertificate;
+/// use geminga::{Client, Identity, runtime::Tokio};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// let client = Client::builder(Tokio::current(), "pulsar+ssl://pulsar.example:6651")
+///     .authentication(ClientCertificate::new(Identity::new("billing.crt", "billing.key")))
+///     .build()?;
+/// # client.close().await
+/// # }
+/// ```
 #[cfg(feature = "_tls")]
 #[derive(Clone, Debug)]
 pub struct ClientCertificate(Identity);
@@ -127,9 +155,13 @@ pub struct AuthContext {
     address: Address,
     step: AuthStep,
     memory: Memory,
+    /// Shared with the task that runs the method. That task must read it while the method's future has this context
+    /// borrowed.
     outlives_connection: Arc<AtomicBool>,
 }
 
+/// The values of [`AuthContext::state`] for one connection, at most one of each type. The driver keeps them between
+/// steps.
 pub(crate) type Memory = Vec<Box<dyn Any + Send + Sync>>;
 
 impl AuthContext {

@@ -1,9 +1,14 @@
-//! The OAuth2 client credentials flow.
+//! Authentication by the OAuth2 client credentials flow.
+//!
+//! Getting a token takes two requests: the server's metadata names its token endpoint, and a form that is posted there
+//! is answered with the token. This file makes those requests. The [`Issuer`] sends them, keeps the token, and decides
+//! when the next one is needed.
 
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use geminga_core::{Credentials, Error, ErrorKind};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
@@ -11,13 +16,25 @@ use super::issuer::{Issued, Issuer, Renewal, seconds};
 use super::{AuthContext, Authentication};
 use crate::driver::Driver;
 use crate::http::{ProxySettings, Request, Url, escape};
+use crate::material::Material;
 use crate::runtime::BoxFuture;
-use crate::{Credentials, Error, ErrorKind, Identity, Material, Tls};
+use crate::tls::{Identity, Tls};
 
 /// Authenticates by an access token from an OAuth2 server, got with a client's id and its secret or certificate.
 ///
 /// All connections share one token. One that is near its end is renewed when next needed, and still used if the
 /// server is down.
+///
+/// ```no_run
+/// use geminga::{Client, auth::OAuth2, runtime::Tokio};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// let oauth2 = OAuth2::new("https://login.example", "/run/secrets/oauth2.json").audience("urn:pulsar:production");
+/// let client = Client::builder(Tokio::current(), "pulsar+ssl://pulsar.example:6651").authentication(oauth2).build()?;
+/// # client.close().await
+/// # }
+/// ```
 #[must_use]
 pub struct OAuth2 {
     issuer_url: String,
@@ -25,6 +42,7 @@ pub struct OAuth2 {
     metadata_path: Option<String>,
     audience: Option<String>,
     scope: Option<String>,
+    /// The token endpoint, once it has given a token.
     endpoint: Mutex<Option<Url>>,
     issuer: Issuer,
 }
@@ -38,6 +56,7 @@ enum Proof {
     Certificate { client_id: String, identity: Identity },
 }
 
+/// The client as the server knows it, from the key file and the settings.
 struct Registration {
     id: String,
     /// Empty for a certificate.
@@ -50,12 +69,13 @@ impl OAuth2 {
     /// `key_file` is JSON with `client_id` and `client_secret`, and is read again for each token. Its `issuer_url` is
     /// used if `issuer_url` is empty, and its `scope` if none is set.
     pub fn new(issuer_url: impl Into<String>, key_file: impl Into<Material>) -> Self {
-        Self::of(issuer_url.into(), Proof::Secret(key_file.into()))
+        Self::with_proof(issuer_url.into(), Proof::Secret(key_file.into()))
     }
 
     /// Shows the server a client certificate in place of a secret, which is the method `tls_client_auth`.
     pub fn with_certificate(issuer_url: impl Into<String>, client_id: impl Into<String>, identity: Identity) -> Self {
-        Self::of(issuer_url.into(), Proof::Certificate { client_id: client_id.into(), identity }).tls(Tls::new())
+        Self::with_proof(issuer_url.into(), Proof::Certificate { client_id: client_id.into(), identity })
+            .tls(Tls::new())
     }
 
     /// As [`new`](Self::new), without a key file.
@@ -65,7 +85,8 @@ impl OAuth2 {
     }
 
     /// Where the server's metadata is: a path that starts with `/.well-known/`, and goes before the issuer's own path,
-    /// as RFC 8414's `/.well-known/oauth-authorization-server` does. Default: `/.well-known/openid-configuration` after it.
+    /// as RFC 8414's `/.well-known/oauth-authorization-server` does. Default: `/.well-known/openid-configuration` after
+    /// it.
     pub fn metadata_path(mut self, path: impl Into<String>) -> Self {
         self.metadata_path = Some(path.into());
         self
@@ -129,26 +150,38 @@ impl OAuth2 {
         self
     }
 
-    fn of(issuer_url: String, proof: Proof) -> Self {
-        let (endpoint, issuer) = (Mutex::new(None), Issuer::new("the OAuth2 server"));
-        Self { issuer_url, proof, metadata_path: None, audience: None, scope: None, endpoint, issuer }
+    fn with_proof(issuer_url: String, proof: Proof) -> Self {
+        Self {
+            issuer_url,
+            proof,
+            metadata_path: None,
+            audience: None,
+            scope: None,
+            endpoint: Mutex::new(None),
+            issuer: Issuer::new("the OAuth2 server"),
+        }
     }
 
     async fn fetch(&self, driver: &Driver) -> Result<Issued, Error> {
-        // It could be read when the client was built, so it is being replaced.
+        // The key file could be read when the client was built. If it cannot now, it is most likely being replaced, so
+        // the failure is one that is retried.
         let unreadable = |error| Error::new(ErrorKind::CredentialsUnavailable, format_args!("no OAuth2 key: {error}"));
         let key = match &self.proof {
-            Proof::Secret(file) => self.parse(file, &file.load(&*driver.runtime).await.map_err(unreadable)?)?,
+            Proof::Secret(file) => {
+                self.parse_key_file(file, &file.load(&*driver.runtime).await.map_err(unreadable)?)?
+            }
             Proof::Certificate { client_id, .. } => self.without_secret(client_id)?,
         };
-        // It is put back only if it works, so that an endpoint that has moved is found.
+        // The endpoint is taken out, and put back only once it has given a token. So after any failure the metadata is
+        // read again, which finds an endpoint that has moved.
         let known = self.endpoint.lock().unwrap_or_else(PoisonError::into_inner).take();
         let url = match known {
             Some(url) => url,
             None => self.discover(driver, &key.issuer_url).await?,
         };
         let mut form = Zeroizing::new(format!("grant_type=client_credentials&client_id={}", escape(&key.id)));
-        let (audience, scope) = (self.audience.as_ref(), self.scope.as_ref().or(key.scope.as_ref()));
+        let audience = self.audience.as_ref();
+        let scope = self.scope.as_ref().or(key.scope.as_ref());
         for (name, value) in [("audience", audience), ("scope", scope), ("client_secret", Some(&*key.secret))] {
             if let Some(value) = value.filter(|value| !value.is_empty()) {
                 form.extend(["&", name, "=", &Zeroizing::new(escape(value))]);
@@ -162,6 +195,7 @@ impl OAuth2 {
         Ok(Issued { token, life: seconds(&json["expires_in"]).unwrap_or(UNSTATED_LIFE) })
     }
 
+    /// Reads the token endpoint from the server's metadata.
     async fn discover(&self, driver: &Driver, issuer: &Url) -> Result<Url, Error> {
         let url = match &self.metadata_path {
             Some(path) => issuer.prefix(path),
@@ -176,17 +210,20 @@ impl OAuth2 {
         Ok(Registration { id: client_id.to_owned(), secret: Zeroizing::default(), issuer_url, scope: None })
     }
 
-    fn parse(&self, file: &Material, bytes: &[u8]) -> Result<Registration, Error> {
+    /// An error never quotes the file, as the JSON parser's own text might.
+    fn parse_key_file(&self, file: &Material, bytes: &[u8]) -> Result<Registration, Error> {
         let bad = |why: fmt::Arguments<'_>| {
             Error::new(ErrorKind::CredentialsRejected, format_args!("the OAuth2 key in {file} {why}"))
         };
-        let mut json: Value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+        let without_bom = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let mut json: Value = serde_json::from_slice(without_bom)
             .map_err(|error| bad(format_args!("is not JSON (line {})", error.line())))?;
         let mut text = |field: &str| match json.get_mut(field).map(Value::take) {
             Some(Value::String(text)) if !text.is_empty() => Ok(text),
             _ => Err(bad(format_args!("lacks {field}"))),
         };
-        let (id, secret) = (text("client_id")?, Zeroizing::new(text("client_secret")?));
+        let id = text("client_id")?;
+        let secret = Zeroizing::new(text("client_secret")?);
         let issuer_url = if self.issuer_url.is_empty() { text("issuer_url")? } else { self.issuer_url.clone() };
         Ok(Registration { id, secret, issuer_url: Url::parse(&issuer_url)?, scope: text("scope").ok() })
     }
@@ -201,10 +238,12 @@ impl Authentication for OAuth2 {
     fn check(&self) -> Result<(), Error> {
         let unreadable = |error| Error::new(ErrorKind::CredentialsRejected, format_args!("no OAuth2 key: {error}"));
         let key = match &self.proof {
-            Proof::Secret(file) => self.parse(file, &file.read().map_err(unreadable)?)?,
+            Proof::Secret(file) => self.parse_key_file(file, &file.read().map_err(unreadable)?)?,
             Proof::Certificate { client_id, .. } => self.without_secret(client_id)?,
         };
-        if let Some(path) = self.metadata_path.as_ref().filter(|path| !path.starts_with("/.well-known/")) {
+        if let Some(path) = &self.metadata_path
+            && !path.starts_with("/.well-known/")
+        {
             let text = format_args!("the path of the OAuth2 metadata must start with /.well-known/, and is {path:?}");
             return Err(Error::new(ErrorKind::InvalidSettings, text));
         }
@@ -223,4 +262,29 @@ impl fmt::Debug for OAuth2 {
     }
 }
 
+/// How long a token is used if the server does not say how long it lasts.
 const UNSTATED_LIFE: Duration = Duration::from_secs(300);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_file_names_the_issuer_only_if_the_settings_do_not() {
+        let key = br#"{"client_id":"a","client_secret":"b","issuer_url":"https://file.example"}"#;
+        let file = Material::bytes(&key[..]);
+        for (setting, host) in [("", "file.example"), ("https://setting.example", "setting.example")] {
+            let registration = OAuth2::new(setting, file.clone()).parse_key_file(&file, key).unwrap();
+            assert_eq!(registration.issuer_url.address().host(), host);
+        }
+    }
+
+    #[test]
+    fn an_unusable_key_file_is_rejected_and_not_quoted() {
+        for key in [r#"{"client_secret":"hunter2"}"#, r#"{"client_id":"a","client_secret":hunter2}"#] {
+            let error = OAuth2::new("https://login.example", Material::bytes(key)).check().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::CredentialsRejected);
+            assert!(!error.to_string().contains("hunter2"), "{error}");
+        }
+    }
+}

@@ -1,13 +1,14 @@
-//! The `authPlugin` and `authParams` of Pulsar's `client.conf`.
+//! Builds an authentication method from the `authPlugin` and `authParams` of Pulsar's `client.conf`.
+//!
+//! For each of the Java client's plug-ins that is supported, this reads the parameters, under their Java
+//! names, and calls the public constructors and setters that a program could call itself.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use geminga_core::{Credentials, Error};
 
-use serde_json::Value;
-use zeroize::Zeroizing;
-
-use super::{Authentication, Token};
-use crate::{Credentials, Error, ErrorKind, Material};
+use super::Authentication;
+use super::parameters::{Parameters, invalid, is_json};
+use super::token::Token;
+use crate::material::Material;
 
 /// The method that Pulsar's own tools would use for a plug-in's name and its parameters.
 ///
@@ -16,6 +17,19 @@ use crate::{Credentials, Error, ErrorKind, Material};
 /// token can also be `token:TEXT`, a `file:` URL, or the token itself. An empty name means no authentication.
 ///
 /// A parameter that means nothing to the method is passed over, as in Java, and logged as a warning.
+///
+/// ```
+/// use geminga::auth::{from_plugin, ignored_parameters};
+///
+/// let method = from_plugin("org.apache.pulsar.client.impl.auth.AuthenticationToken", "file:///run/secrets/pulsar")?;
+/// assert_eq!(ignored_parameters("token", r#"{"token": "a.b.c", "colour": "red"}"#)?, ["colour"]);
+/// # Ok::<(), geminga::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if the plug-in is unknown or its cargo feature is off, or if
+/// a parameter is malformed or missing. No file is read yet.
 pub fn from_plugin(name: &str, parameters: &str) -> Result<Box<dyn Authentication>, Error> {
     let mut given = Parameters::default();
     let method = build(name, parameters, &mut given)?;
@@ -26,32 +40,37 @@ pub fn from_plugin(name: &str, parameters: &str) -> Result<Box<dyn Authenticatio
 }
 
 /// The names of the parameters that [`from_plugin`] passes over, for a program that shows its user no logs.
+///
+/// # Errors
+///
+/// Those of [`from_plugin`].
 pub fn ignored_parameters(name: &str, parameters: &str) -> Result<Vec<String>, Error> {
     let mut given = Parameters::default();
     build(name, parameters, &mut given)?;
     Ok(given.unread())
 }
 
-/// Leaves the parameters in `given`, if the plug-in has any by name.
+/// Leaves the parameters in `given`, so that the caller can see which were not read. A token that stands alone has
+/// none.
 fn build(name: &str, parameters: &str, given: &mut Parameters) -> Result<Box<dyn Authentication>, Error> {
     let class = name.trim().rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let text = parameters.trim();
     Ok(match class.strip_prefix("authentication").unwrap_or(&class) {
         "" | "none" | "disabled" => Box::new(Credentials::new("none", Vec::new())),
-        "token" if text.starts_with('{') => {
+        "token" if is_json(text) => {
             *given = Parameters::parse(text)?;
             Box::new(match given.get("file") {
                 Some(file) => Material::locate(file).into(),
-                None => token(given.need("token")?)?,
+                None => token(given.require("token")?)?,
             })
         }
         "token" => Box::new(token(text)?),
         "basic" => {
             *given = Parameters::parse(text)?;
-            let user = given.get("username").map_or_else(|| given.need("userId"), Ok)?;
-            let credentials = Credentials::basic(user, given.need("password")?);
-            // What looks like a further name may be the rest of the password, so it is not shown.
-            if !text.starts_with('{') && !given.unread().is_empty() {
+            let credentials = basic(given)?;
+            // In a list of pairs, a password such as `a,b:c` is read as `a` and a further parameter `b`. A warning
+            // about that parameter would show a part of the password, so this is an error, and names nothing.
+            if !is_json(text) && !given.unread().is_empty() {
                 return Err(invalid(
                     "basic takes userId and password; give them as JSON if one has a comma and a colon",
                 ));
@@ -61,15 +80,20 @@ fn build(name: &str, parameters: &str, given: &mut Parameters) -> Result<Box<dyn
         #[cfg(feature = "_tls")]
         "tls" => {
             *given = Parameters::parse(text)?;
-            let identity = crate::Identity::new(given.need("tlsCertFile")?, given.need("tlsKeyFile")?);
+            let identity = crate::tls::Identity::new(given.require("tlsCertFile")?, given.require("tlsKeyFile")?);
             Box::new(super::ClientCertificate::new(identity))
         }
         #[cfg(not(feature = "_tls"))]
         "tls" => return Err(invalid("client certificates need the cargo feature `tls-ring` or `tls-aws-lc`")),
         #[cfg(feature = "oauth2")]
-        kind @ ("oauth2" | "oauth2standardauthzserver") => {
+        "oauth2" => {
             *given = Parameters::parse(text)?;
-            Box::new(oauth2(given, (kind != "oauth2").then_some("/.well-known/oauth-authorization-server"))?)
+            Box::new(oauth2(given, None)?)
+        }
+        #[cfg(feature = "oauth2")]
+        "oauth2standardauthzserver" => {
+            *given = Parameters::parse(text)?;
+            Box::new(oauth2(given, Some("/.well-known/oauth-authorization-server"))?)
         }
         #[cfg(not(feature = "oauth2"))]
         "oauth2" | "oauth2standardauthzserver" => return Err(invalid("OAuth2 needs the cargo feature `oauth2`")),
@@ -88,35 +112,46 @@ fn build(name: &str, parameters: &str, given: &mut Parameters) -> Result<Box<dyn
 }
 
 fn token(text: &str) -> Result<Token, Error> {
+    if text.starts_with("file:") || text.starts_with("data:") {
+        return Ok(Material::locate(text).into());
+    }
     match text.strip_prefix("token:").unwrap_or(text) {
         "" => Err(invalid("the authentication parameters hold no token")),
-        url if text.starts_with("file:") || text.starts_with("data:") => Ok(Material::locate(url).into()),
         token => Ok(Token::text(token)),
     }
 }
 
+fn basic(given: &Parameters) -> Result<Credentials, Error> {
+    let user = match given.get("username") {
+        Some(user) => user,
+        None => given.require("userId")?,
+    };
+    Ok(Credentials::basic(user, given.require("password")?))
+}
+
+/// `metadata_path` is the plug-in's default, which a parameter can override.
 #[cfg(feature = "oauth2")]
 fn oauth2(given: &Parameters, metadata_path: Option<&str>) -> Result<super::OAuth2, Error> {
-    use super::OAuth2;
+    use super::oauth2::OAuth2;
     if given.get("type").is_some_and(|flow| flow != "client_credentials") {
         return Err(invalid("the only OAuth2 type is client_credentials"));
     }
     let identity = match (given.get("tlsCertFile"), given.get("tlsKeyFile")) {
-        (Some(chain), Some(key)) => Some(crate::Identity::new(chain, key)),
+        (Some(chain), Some(key)) => Some(crate::tls::Identity::new(chain, key)),
         (None, None) => None,
         _ => return Err(invalid("tlsCertFile and tlsKeyFile must be given together")),
     };
-    let mut tls = given.trust("trustCertsFilePath");
+    let mut tls = given.get("trustCertsFilePath").map(|authorities| crate::tls::Tls::new().trust(authorities));
     let proof = given.get("tokenEndpointAuthMethod").unwrap_or("client_secret_post").to_ascii_lowercase();
     let mut method = match (&*proof, identity) {
         ("client_secret_post", identity) => {
             if let Some(identity) = identity {
                 tls = Some(tls.unwrap_or_default().identity(identity));
             }
-            OAuth2::new(given.get("issuerUrl").unwrap_or_default(), given.need("privateKey")?)
+            OAuth2::new(given.get("issuerUrl").unwrap_or_default(), given.require("privateKey")?)
         }
         ("tls_client_auth", Some(identity)) => OAuth2::with_certificate(
-            given.need("issuerUrl")?,
+            given.require("issuerUrl")?,
             given.get("clientId").unwrap_or("pulsar-client"),
             identity,
         ),
@@ -141,12 +176,12 @@ fn oauth2(given: &Parameters, metadata_path: Option<&str>) -> Result<super::OAut
     if let Some(timeout) = given.duration("readTimeout")? {
         method = method.read_timeout(timeout);
     }
-    // The certificate is read again for each request, which is at least as often as any value here asks.
+    // The certificate is read again for each request, which is at least as often as any value of this parameter asks.
+    // So it is met, and is read here only to keep it from being reported as ignored.
     given.get("autoCertRefreshDuration");
     if let Some(text) = given.get("earlyTokenRefreshPercent") {
-        // As in Java, a whole number is in percent, and a whole life or more leaves the default.
-        let share = text.parse::<f64>().ok().map(|number| if text.contains('.') { number } else { number / 100.0 });
-        match share {
+        match share_of_life(text) {
+            // As in Java, a whole life or more leaves the default.
             Some(1.0..) => {}
             Some(share) if share > 0.0 => method = method.refresh_after_share(share),
             _ => return Err(invalid("earlyTokenRefreshPercent must be a number above 0, such as 80 or 0.8")),
@@ -155,117 +190,42 @@ fn oauth2(given: &Parameters, metadata_path: Option<&str>) -> Result<super::OAut
     Ok(method)
 }
 
-/// What Java's `Duration.parse` reads, such as `PT1M30.5S`, if it is positive.
+/// As in Java, a number with a point is a fraction, and a whole number is in percent: `0.8` and `80` are the same.
 #[cfg(feature = "oauth2")]
-fn iso_duration(text: &str) -> Option<std::time::Duration> {
-    let text = text.trim().to_ascii_uppercase().replace(',', ".");
-    let (mut rest, mut seconds) = (text.strip_prefix('P')?, 0.0);
-    for (unit, length) in [('D', 86_400.0), ('H', 3600.0), ('M', 60.0), ('S', 1.0)] {
-        if unit == 'H' && !rest.is_empty() {
-            rest = rest.strip_prefix('T')?;
-        }
-        if let Some((count, after)) = rest.split_once(unit) {
-            seconds += count.parse::<f64>().ok()? * length;
-            rest = after;
-        }
-    }
-    std::time::Duration::try_from_secs_f64(seconds).ok().filter(|duration| rest.is_empty() && !duration.is_zero())
+fn share_of_life(text: &str) -> Option<f64> {
+    let number: f64 = text.parse().ok()?;
+    Some(if text.contains('.') { number } else { number / 100.0 })
 }
 
 #[cfg(feature = "athenz")]
 fn athenz(given: &Parameters) -> Result<super::Athenz, Error> {
-    use super::Athenz;
-    let (zts, provider) = (given.need("ztsUrl")?, given.need("providerDomain")?);
-    let key = given.get("privateKeyPath").map_or_else(|| given.need("privateKey"), Ok)?;
-    let method = match given.get("x509CertChain") {
-        Some(chain) => Athenz::certificate(zts, provider, crate::Identity::new(chain, key)),
-        None => Athenz::service_key(zts, provider, given.need("tenantDomain")?, given.need("tenantService")?, key),
+    use super::athenz::Athenz;
+    let zts = given.require("ztsUrl")?;
+    let provider = given.require("providerDomain")?;
+    let key = match given.get("privateKeyPath") {
+        Some(path) => path,
+        None => given.require("privateKey")?,
     };
-    let method = given.get("keyId").into_iter().fold(method, Athenz::key_id);
-    let method = given.get("principalHeader").into_iter().fold(method, Athenz::principal_header);
-    let method = given.get("roleHeader").into_iter().fold(method, Athenz::role_header);
-    let method = given.get("ztsProxyUrl").into_iter().fold(method, Athenz::proxy);
-    Ok(given.trust("caCert").into_iter().fold(method, Athenz::tls))
-}
-
-#[derive(Default)]
-struct Parameters(BTreeMap<String, Parameter>);
-
-struct Parameter {
-    value: Zeroizing<String>,
-    is_read: Cell<bool>,
-}
-
-impl Parameters {
-    fn parse(text: &str) -> Result<Self, Error> {
-        let mut pairs: Vec<(String, String)> = Vec::new();
-        if text.starts_with('{') {
-            let object: BTreeMap<String, Value> = serde_json::from_str(text).map_err(|error| {
-                invalid(&format!("the authentication parameters are not JSON (column {})", error.column()))
-            })?;
-            pairs.extend(object.into_iter().filter_map(|(name, value)| match value {
-                Value::String(text) => Some((name, text)),
-                Value::Null => None,
-                other => Some((name, other.to_string())),
-            }));
-        } else {
-            for piece in text.split(',') {
-                // A `data:` URL has a comma of its own, and so may a password.
-                match (piece.split_once(':'), pairs.last_mut()) {
-                    (Some((name, value)), _) => pairs.push((name.trim().into(), value.trim_start().into())),
-                    (None, Some((_, value))) => value.extend([",", piece]),
-                    (None, None) => {
-                        return Err(invalid("the authentication parameters are not JSON or name:value pairs"));
-                    }
-                }
-            }
+    let mut method = match given.get("x509CertChain") {
+        Some(chain) => Athenz::certificate(zts, provider, crate::tls::Identity::new(chain, key)),
+        None => {
+            Athenz::service_key(zts, provider, given.require("tenantDomain")?, given.require("tenantService")?, key)
         }
-        let parameter = |value| Parameter { value: Zeroizing::new(value), is_read: Cell::new(false) };
-        Ok(Self(pairs.into_iter().map(|(name, value)| (name, parameter(value))).collect()))
+    };
+    if let Some(id) = given.get("keyId") {
+        method = method.key_id(id);
     }
-
-    fn get(&self, name: &str) -> Option<&str> {
-        let parameter = self.0.get(name)?;
-        parameter.is_read.set(true);
-        Some(parameter.value.as_str()).filter(|value| !value.is_empty())
+    if let Some(name) = given.get("principalHeader") {
+        method = method.principal_header(name);
     }
-
-    fn unread(&self) -> Vec<String> {
-        let unread = self.0.iter().filter(|(_, parameter)| !parameter.is_read.get() && !parameter.value.is_empty());
-        unread.map(|(name, _)| name.clone()).collect()
+    if let Some(name) = given.get("roleHeader") {
+        method = method.role_header(name);
     }
-
-    #[cfg(feature = "oauth2")]
-    fn duration(&self, name: &str) -> Result<Option<std::time::Duration>, Error> {
-        let malformed = || invalid(&format!("{name} must be a positive duration in ISO 8601, such as PT30S"));
-        self.get(name).map(|text| iso_duration(text).ok_or_else(malformed)).transpose()
+    if let Some(url) = given.get("ztsProxyUrl") {
+        method = method.proxy(url);
     }
-
-    fn need(&self, name: &str) -> Result<&str, Error> {
-        self.get(name).ok_or_else(|| invalid(&format!("the authentication parameters lack {name}")))
+    if let Some(authorities) = given.get("caCert") {
+        method = method.tls(crate::tls::Tls::new().trust(authorities));
     }
-
-    #[cfg(any(feature = "oauth2", feature = "athenz"))]
-    fn trust(&self, name: &str) -> Option<crate::Tls> {
-        self.get(name).map(|authority| crate::Tls::new().trust(authority))
-    }
-}
-
-fn invalid(text: &str) -> Error {
-    Error::new(ErrorKind::InvalidSettings, text)
-}
-
-#[cfg(all(test, feature = "oauth2"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_in_iso_8601() {
-        for (text, millis) in [("PT30S", 30_000), ("pt1m0,5s", 60_500), ("P1D", 86_400_000), ("P1DT1H", 90_000_000)] {
-            assert_eq!(iso_duration(text).map(|duration| duration.as_millis()), Some(millis), "{text}");
-        }
-        for text in ["30", "30s", "P1M", "PT", "PT0S", "PT-1S", "PT1S2M", "PTNANS"] {
-            assert_eq!(iso_duration(text), None, "{text}");
-        }
-    }
+    Ok(method)
 }

@@ -1,9 +1,11 @@
 //! A client for programs without async.
 //!
-//! ```no_run
+//! ```
 //! use geminga::{ConsumerOptions, blocking::Client};
 //!
-//! let client = Client::new("pulsar://localhost:6650")?;
+//! # let broker = geminga_broker::Broker::start()?;
+//! # let url = broker.url();
+//! let client = Client::new(url)?; // such as "pulsar://localhost:6650"
 //! let consumer = client.consumer(ConsumerOptions::new("greetings", "reader"))?;
 //! client.producer("greetings")?.send("hello")?;
 //! consumer.ack(&consumer.recv()?)?;
@@ -17,7 +19,7 @@
 //!
 //! Do not call these from an async task or an [interceptor](crate::observe::Interceptor).
 
-/// A handle that wraps the async one of its name.
+/// Declares handles that each wrap the async one of their name, convert from it and dereference to it.
 macro_rules! handle {
     ($($(#[$attribute:meta])* $name:ident;)*) => {$(
         #[doc = concat!("The blocking form of [`crate::", stringify!($name), "`].")]
@@ -41,10 +43,36 @@ macro_rules! handle {
     )*};
 }
 
-/// Methods that wait for the async ones of their names, and give what they give.
+/// The documentation of a method that waits for the async one of its name. The first two cannot fail.
+macro_rules! waiting_docs {
+    ($handle:ident, wait_until) => {
+        concat!("Waits for [`crate::", stringify!($handle), "::wait_until`].")
+    };
+    ($handle:ident, closed) => {
+        concat!("Waits for [`crate::", stringify!($handle), "::closed`].")
+    };
+    ($handle:ident, $name:ident) => {
+        concat!(
+            "Waits for [`crate::",
+            stringify!($handle),
+            "::",
+            stringify!($name),
+            "`].\n\n",
+            "# Errors\n\n",
+            "Those of [`crate::",
+            stringify!($handle),
+            "::",
+            stringify!($name),
+            "`]."
+        )
+    };
+}
+
+/// Declares methods, from their signatures less `&self`, that wait for the async ones of their names and give what
+/// those give. The async handle must be the field `0`.
 macro_rules! waiting {
     ($handle:ident: $(fn $name:ident$(<$life:lifetime>)?($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {$(
-        #[doc = concat!("Waits for [`crate::", stringify!($handle), "::", stringify!($name), "`].")]
+        #[doc = waiting_docs!($handle, $name)]
         #[inline]
         pub fn $name$(<$life>)?(&self, $($argument: $kind),*) -> $output {
             $crate::blocking::wait(self.0.$name($($argument),*))

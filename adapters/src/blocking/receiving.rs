@@ -1,31 +1,77 @@
+//! The blocking consumer, reader and table view, and an iterator in place of their streams.
+
 use std::time::Duration;
 
 use futures_core::Stream;
 use futures_lite::StreamExt;
+use geminga_core::{ConsumerStats, Error, Message, MessageId, StartAt, Status, TopicName};
 
 use super::wait;
-use crate::{ConsumerStats, Error, Message, MessageId, StartAt, Status, TopicName};
 
 handle! {
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let consumer = client.consumer(geminga::ConsumerOptions::new("orders", "billing"))?;
+    /// client.producer("orders")?.send("hello")?;
+    /// if let Some(message) = consumer.recv_timeout(Duration::from_secs(10))? {
+    ///     assert_eq!(message.payload(), b"hello");
+    ///     consumer.ack(&message)?;
+    /// }
+    /// # client.close()?;
+    /// # Ok::<(), geminga::Error>(())
+    /// ```
     #[derive(Clone)]
     Consumer;
+    ///
+    /// ```
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// client.producer("orders")?.send("hello")?;
+    /// let reader = client.reader("orders")?;
+    /// while reader.has_available()? {
+    ///     assert_eq!(reader.recv()?.payload(), b"hello");
+    /// }
+    /// # client.close()?;
+    /// # Ok::<(), geminga::Error>(())
+    /// ```
     #[derive(Clone)]
     Reader;
+    ///
+    /// ```
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let prices = client.table_view("prices")?;
+    /// client.producer("prices")?.send(geminga::Outgoing::new("3").key("tea"))?;
+    /// prices.refresh()?;
+    /// assert_eq!(prices.get("tea").unwrap().payload(), b"3");
+    /// # client.close()?;
+    /// # Ok::<(), geminga::Error>(())
+    /// ```
     #[derive(Clone)]
     TableView;
 }
 
+/// The methods that a consumer and a reader have in common.
 macro_rules! receiving {
     ($($handle:ident),*) => {$(
         impl $handle {
             /// Waits for the next message, for at most `timeout`.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv). That the time has passed is no error, and gives `None`.
             pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Message>, Error> {
-                let at_hand = self.0.try_recv()?;
-                if at_hand.is_some() {
-                    return Ok(at_hand);
+                // A message that is at hand needs neither a timer nor a vector.
+                if let Some(message) = self.0.try_recv()? {
+                    return Ok(Some(message));
                 }
                 let mut messages = Vec::new();
-                self.recv_batch(&mut messages, 1, usize::MAX, timeout).map(|_| messages.pop())
+                self.recv_batch(&mut messages, 1, usize::MAX, timeout)?;
+                Ok(messages.pop())
             }
 
             /// Waits for each message in turn, until the handle is closed or drained, or the topic ends.

@@ -1,52 +1,18 @@
+//! The blocking handles for values.
+
 use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::{Client, Consumer, Iter, Producer, Reader, TableView, wait};
-use crate::schema::{Decoded, Schema};
-use crate::{
-    ConsumerOptions, Error, NotAccepted, Outgoing, ProducerOptions, ReaderOptions, Receipt, SendError, Sent,
-    TypedTableChanges,
-};
+use geminga_core::schema::{Decoded, Schema};
+use geminga_core::{Error, NotAccepted, Outgoing, SendError, Sent};
 
-impl Client {
-    /// Waits for [`crate::Client::typed_producer`].
-    pub fn typed_producer<T: 'static>(
-        &self,
-        options: impl Into<ProducerOptions>,
-        schema: Schema<T>,
-    ) -> Result<TypedProducer<T>, Error> {
-        wait(self.deref().typed_producer(options, schema)).map(Into::into)
-    }
+use super::receiving::{Consumer, Iter, Reader, TableView};
+use super::sending::Producer;
+use crate::{Receipt, TypedTableChanges};
 
-    /// Waits for [`crate::Client::typed_consumer`].
-    pub fn typed_consumer<T: 'static>(
-        &self,
-        options: ConsumerOptions,
-        schema: Schema<T>,
-    ) -> Result<TypedConsumer<T>, Error> {
-        wait(self.deref().typed_consumer(options, schema)).map(Into::into)
-    }
-
-    /// Waits for [`crate::Client::typed_reader`].
-    pub fn typed_reader<T: 'static>(
-        &self,
-        options: impl Into<ReaderOptions>,
-        schema: Schema<T>,
-    ) -> Result<TypedReader<T>, Error> {
-        wait(self.deref().typed_reader(options, schema)).map(Into::into)
-    }
-
-    /// Waits for [`crate::Client::typed_table_view`].
-    pub fn typed_table_view<T: 'static>(
-        &self,
-        options: impl Into<ReaderOptions>,
-        schema: Schema<T>,
-    ) -> Result<TypedTableView<T>, Error> {
-        wait(self.deref().typed_table_view(options, schema)).map(Into::into)
-    }
-}
-
+/// Declares the typed handles. Each holds the async typed handle, and also a blocking raw handle of the same producer
+/// or consumer, because `Deref` can only give a reference to something that is stored.
 macro_rules! typed_handles {
     ($($typed:ident: $raw:ident),*) => {$(
         #[doc = concat!("The blocking form of [`crate::", stringify!($typed), "`].")]
@@ -98,6 +64,10 @@ typed_handles!(TypedProducer: Producer, TypedConsumer: Consumer, TypedReader: Re
 
 impl<T: 'static> TypedTableView<T> {
     /// As [`crate::TypedTableView::get`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`crate::TypedTableView::get`].
     pub fn get(&self, key: &str) -> Result<Option<T>, Error> {
         self.0.get(key)
     }
@@ -108,6 +78,10 @@ impl<T: 'static> TypedTableView<T> {
     }
 
     /// As [`crate::TypedTableView::changes`]. An [`Iter`] waits for each.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`crate::TypedTableView::changes`].
     pub fn changes(&self, existing: bool) -> Result<TypedTableChanges<T>, Error> {
         self.0.changes(existing)
     }
@@ -115,11 +89,19 @@ impl<T: 'static> TypedTableView<T> {
 
 impl<T: 'static> TypedProducer<T> {
     /// As [`crate::TypedProducer::with_schema`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`crate::TypedProducer::with_schema`].
     pub fn with_schema<U: 'static>(&self, schema: Schema<U>) -> Result<TypedProducer<U>, Error> {
         self.0.with_schema(schema).map(Into::into)
     }
 
     /// As [`crate::TypedProducer::try_send`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`crate::TypedProducer::try_send`].
     pub fn try_send(&self, value: &T) -> Result<Receipt, NotAccepted> {
         self.0.try_send(value)
     }
@@ -133,17 +115,26 @@ impl<T: 'static> TypedProducer<T> {
     }
 }
 
+/// The methods that a typed consumer and a typed reader have in common.
 macro_rules! typed_receiving {
     ($($typed:ident),*) => {$(
         impl<T: 'static> $typed<T> {
             /// The next value, if a message is at hand.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv).
             pub fn try_recv(&self) -> Result<Option<Decoded<T>>, Error> {
                 self.0.try_recv()
             }
 
             /// Waits for the next value, for at most `timeout`.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv). That the time has passed is no error, and gives `None`.
             pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Decoded<T>>, Error> {
-                self.1.recv_timeout(timeout)?.map(|message| self.schema().decoded(message)).transpose()
+                self.raw().recv_timeout(timeout)?.map(|message| self.schema().decoded(message)).transpose()
             }
 
             /// Waits for each value in turn, until the handle is closed or drained, or the topic ends.

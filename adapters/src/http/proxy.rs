@@ -6,11 +6,11 @@ use std::pin::Pin;
 
 use geminga_core::internal::http::ResponseParser;
 use geminga_proto::internal::base64;
+use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
 
 use super::{Url, connect, write_all};
 use crate::driver::Driver;
-use crate::material::percent_decode;
 use crate::runtime::Socket;
 use crate::tls::Connector;
 use crate::{Address, Error, ErrorKind, Tls};
@@ -63,8 +63,10 @@ impl ProxySettings {
             )
         })?;
         let basic = |user: &str| {
-            let pair =
-                Zeroizing::new(percent_decode(&if user.contains(':') { user.into() } else { format!("{user}:") }));
+            let pair = Zeroizing::new(
+                percent_decode_str(&if user.contains(':') { user.into() } else { format!("{user}:") })
+                    .collect::<Vec<u8>>(),
+            );
             Zeroizing::new(format!("Proxy-Authorization: Basic {}\r\n", base64::encode(&pair)))
         };
         Ok(Some(Proxy { url, authorization: user.map(basic) }))

@@ -1,13 +1,19 @@
-//! ECIES as BouncyCastle does it for the Java client: an ephemeral point, the data key under a KDF2-SHA-1 key
-//! stream, and an HMAC-SHA-1 tag.
+//! Wraps a data key with a key on an elliptic curve: ECIES, as BouncyCastle does it for the Java client.
+//!
+//! The producer makes a key pair for this one use, and agrees on a secret with the recipient's public key by ECDH. KDF2
+//! with SHA-1 stretches that secret into a key stream. The wrapped key is three things in a row:
+//!
+//! 1. The public half of the pair, called the ephemeral point, from which the recipient agrees on the same secret.
+//! 2. The data key, masked by XOR with a part of the stream.
+//! 3. An HMAC-SHA-1 tag of the masked key, keyed with another part of the stream.
 
 use aws_lc_rs::agreement::{self, ParsedPublicKey, PrivateKey, UnparsedPublicKey};
 use aws_lc_rs::{constant_time, digest, hmac};
 use zeroize::Zeroizing;
 
-use super::ring::Plain;
+use super::PlainKey;
 
-pub(super) fn wrap(recipient: &ParsedPublicKey, key: &Plain) -> Option<Vec<u8>> {
+pub(super) fn wrap(recipient: &ParsedPublicKey, key: &PlainKey) -> Option<Vec<u8>> {
     let ephemeral = PrivateKey::generate(recipient.alg()).ok()?;
     let point = ephemeral.compute_public_key().ok()?;
     let stream = KeyStream::agree(&ephemeral, recipient.as_ref(), point.as_ref())?;
@@ -15,7 +21,7 @@ pub(super) fn wrap(recipient: &ParsedPublicKey, key: &Plain) -> Option<Vec<u8>> 
     Some([point.as_ref(), &*masked, stream.tag(&masked).as_ref()].concat())
 }
 
-pub(super) fn unwrap(own: &PrivateKey, wrapped: &[u8]) -> Option<Plain> {
+pub(super) fn unwrap(own: &PrivateKey, wrapped: &[u8]) -> Option<PlainKey> {
     let (rest, tag) = wrapped.split_last_chunk::<TAG_LEN>()?;
     let (point, masked) = rest.split_last_chunk()?;
     let stream = KeyStream::agree(own, point, point)?;
@@ -23,17 +29,20 @@ pub(super) fn unwrap(own: &PrivateKey, wrapped: &[u8]) -> Option<Plain> {
     Some(stream.mask(masked))
 }
 
-/// The MAC key, then the mask.
+/// The MAC key, then the mask. Together they take 48 bytes, which is three SHA-1 digests.
 struct KeyStream(Zeroizing<[u8; 3 * TAG_LEN]>);
 
 impl KeyStream {
-    /// Fails unless `peer` is a point on the key's curve.
+    /// `peer` is the other side's public key, and this fails unless it is a point on the curve of `own`. For the
+    /// recipient it is the same as `ephemeral`.
     fn agree(own: &PrivateKey, peer: &[u8], ephemeral: &[u8]) -> Option<Self> {
         let derive = |shared: &[u8]| {
             let mut stream = Zeroizing::new([0; 3 * TAG_LEN]);
             for (block, counter) in stream.chunks_mut(TAG_LEN).zip(1_u32..) {
                 let mut hash = digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY);
-                [ephemeral, shared, &counter.to_be_bytes()].iter().for_each(|part| hash.update(part));
+                hash.update(ephemeral);
+                hash.update(shared);
+                hash.update(&counter.to_be_bytes());
                 block.copy_from_slice(hash.finish().as_ref());
             }
             Ok(Self(stream))
@@ -41,7 +50,8 @@ impl KeyStream {
         agreement::agree(own, UnparsedPublicKey::new(own.algorithm(), peer), (), derive).ok()
     }
 
-    fn mask(&self, key: &[u8; 32]) -> Plain {
+    /// Masks a key, or unmasks one: XOR is its own inverse.
+    fn mask(&self, key: &[u8; 32]) -> PlainKey {
         Zeroizing::new(std::array::from_fn(|at| key[at] ^ self.0[MAC_KEY_LEN + at]))
     }
 

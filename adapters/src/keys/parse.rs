@@ -1,14 +1,18 @@
-//! Reading public and private keys in the forms that OpenSSL and Java write.
+//! Reads public and private keys in the forms that OpenSSL and Java write, into the types of AWS-LC.
+//!
+//! A key on a curve is taken apart here, and AWS-LC gets only its point or its scalar. That way every form is read
+//! alike, whether it names its curve or spells it out, and however it pads the scalar.
 
 use aws_lc_rs::agreement::{self, Algorithm, ParsedPublicKey, UnparsedPublicKey};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{self, OaepPrivateDecryptingKey, OaepPublicEncryptingKey};
+use geminga_core::{Error, KeyFault};
 use zeroize::Zeroizing;
 
-use super::ring::fault;
+use super::key_error;
 use crate::der::{BIT_STRING, FIRST_OPTIONAL, INTEGER, OCTET_STRING, OID, SEQUENCE, Values};
+use crate::material::Material;
 use crate::pem::{self, Block};
-use crate::{Error, KeyFault, Material};
 
 pub(super) enum PublicKey {
     Rsa(OaepPublicEncryptingKey),
@@ -21,19 +25,24 @@ pub(super) enum PrivateKey {
 }
 
 impl PublicKey {
-    /// Blocks. `unreadable` is the fault of a file that cannot be read.
-    pub(super) fn read(material: &Material, unreadable: KeyFault) -> Result<Self, Error> {
-        read(material, unreadable, "public", |block, _| match &*block.label {
-            "PUBLIC KEY" => Some(Values(&block.der).sequence().and_then(Self::from_info)),
-            "RSA PUBLIC KEY" => Some(Self::from_pkcs1(&block.der)),
-            "CERTIFICATE" => Some(subject_key(&block.der).and_then(Self::from_info)),
-            _ => None,
-        })
+    /// The first public key in the file. It blocks. `if_unreadable` is the fault to give if the file cannot be read.
+    pub(super) fn read(material: &Material, if_unreadable: KeyFault) -> Result<Self, Error> {
+        for block in &read_blocks(material, if_unreadable, "public")? {
+            let key = match block.label.as_str() {
+                "PUBLIC KEY" => Values::new(&block.der).take_sequence().and_then(Self::from_info),
+                "RSA PUBLIC KEY" => Self::from_pkcs1(&block.der),
+                "CERTIFICATE" => subject_key(&block.der).and_then(Self::from_info),
+                _ => continue,
+            };
+            return key.ok_or_else(|| unusable(material, "public"));
+        }
+        Err(malformed(material, "holds no PEM public key"))
     }
 
     /// From the contents of a SubjectPublicKeyInfo.
     fn from_info(mut info: Values<'_>) -> Option<Self> {
-        let mut algorithm = info.sequence()?;
+        let mut algorithm = info.take_sequence()?;
+        // A bit string starts with the number of bits that are unused at its end, and a key is whole bytes.
         let key = info.take_tagged(BIT_STRING)?.strip_prefix(&[0])?;
         match algorithm.take_tagged(OID)? {
             RSA => Self::from_pkcs1(key),
@@ -49,26 +58,34 @@ impl PublicKey {
 }
 
 impl PrivateKey {
-    /// Blocks. `unreadable` is the fault of a file that cannot be read.
-    pub(super) fn read(material: &Material, unreadable: KeyFault) -> Result<Self, Error> {
-        read(material, unreadable, "private", |block, all| match &*block.label {
-            "PRIVATE KEY" => Some(Self::from_pkcs8(&block.der)),
-            "RSA PRIVATE KEY" => {
-                let pkcs8 = rsa::KeyPair::from_der(&block.der).ok().and_then(|pair| pair.as_der().ok());
-                Some(pkcs8.and_then(|pkcs8| Self::from_pkcs8(pkcs8.as_ref())))
-            }
-            "EC PRIVATE KEY" => {
-                let parameters = all.iter().find(|block| block.label == "EC PARAMETERS");
-                Some(Self::from_sec1(&block.der, parameters.map(|block| Values(&block.der))))
-            }
-            _ => None,
-        })
+    /// The first private key in the file. It blocks. `if_unreadable` is the fault to give if the file cannot be read.
+    pub(super) fn read(material: &Material, if_unreadable: KeyFault) -> Result<Self, Error> {
+        let blocks = read_blocks(material, if_unreadable, "private")?;
+        for block in &blocks {
+            let key = match block.label.as_str() {
+                "PRIVATE KEY" => Self::from_pkcs8(&block.der),
+                "RSA PRIVATE KEY" => Self::from_pkcs1(&block.der),
+                "EC PRIVATE KEY" => {
+                    let parameters = blocks.iter().find(|other| other.label == "EC PARAMETERS");
+                    Self::from_sec1(&block.der, parameters.map(|parameters| Values::new(&parameters.der)))
+                }
+                _ => continue,
+            };
+            return key.ok_or_else(|| unusable(material, "private"));
+        }
+        Err(malformed(material, "holds no PEM private key"))
+    }
+
+    /// AWS-LC takes a key for decrypting only as PKCS#8, so this converts it.
+    fn from_pkcs1(der: &[u8]) -> Option<Self> {
+        let pkcs8 = rsa::KeyPair::from_der(der).ok()?.as_der().ok()?;
+        Self::from_pkcs8(pkcs8.as_ref())
     }
 
     fn from_pkcs8(der: &[u8]) -> Option<Self> {
-        let mut info = Values(der).sequence()?;
-        info.take_tagged(INTEGER)?;
-        let mut algorithm = info.sequence()?;
+        let mut info = Values::new(der).take_sequence()?;
+        let _version = info.take_tagged(INTEGER)?;
+        let mut algorithm = info.take_sequence()?;
         match algorithm.take_tagged(OID)? {
             RSA => OaepPrivateDecryptingKey::new(rsa::PrivateDecryptingKey::from_pkcs8(der).ok()?).ok().map(Self::Rsa),
             EC => Self::from_sec1(info.take_tagged(OCTET_STRING)?, Some(algorithm)),
@@ -76,12 +93,15 @@ impl PrivateKey {
         }
     }
 
+    /// A SEC1 key need not say which curve it is on. Then the PKCS#8 around it does, or a PEM block beside it, and that
+    /// is `outer_parameters`.
     fn from_sec1(der: &[u8], outer_parameters: Option<Values<'_>>) -> Option<Self> {
-        let mut key = Values(der).sequence()?;
-        key.take_tagged(INTEGER)?;
+        let mut key = Values::new(der).take_sequence()?;
+        let _version = key.take_tagged(INTEGER)?;
         let digits = key.take_tagged(OCTET_STRING)?;
-        let curve = curve(key.take_tagged(FIRST_OPTIONAL).map(Values).or(outer_parameters)?)?;
-        // Some writers drop leading zeros, and some add one.
+        let curve = curve(key.take_tagged(FIRST_OPTIONAL).map(Values::new).or(outer_parameters)?)?;
+        // AWS-LC wants the scalar in exactly the curve's size. Some writers drop leading zeros and some add one, so all
+        // are taken off, and the right number put back.
         let digits = &digits[digits.iter().position(|&digit| digit != 0)?..];
         let mut scalar = Zeroizing::new(vec![0; curve.size]);
         scalar[curve.size.checked_sub(digits.len())?..].copy_from_slice(digits);
@@ -89,41 +109,41 @@ impl PrivateKey {
     }
 }
 
-/// `parse` gives `None` for a block of another kind, and `Some(None)` for one that is malformed.
-fn read<K>(
-    material: &Material,
-    unreadable: KeyFault,
-    kind: &str,
-    parse: impl Fn(&Block, &[Block]) -> Option<Option<K>>,
-) -> Result<K, Error> {
-    let malformed = |why: &str| fault(KeyFault::Malformed, format_args!("{material} {why}"));
-    let bytes = material.read().map_err(|error| fault(unreadable, format_args!("no {kind} key: {error}")))?;
-    let blocks = pem::blocks(&bytes).map_err(malformed)?;
-    let found = blocks.iter().find_map(|block| parse(block, &blocks));
-    found.ok_or_else(|| malformed(&format!("holds no PEM {kind} key")))?.ok_or_else(|| {
-        malformed(&format!(
-            "holds a {kind} key that is malformed, or not RSA of 2048 to 8192 bits, P-256, P-384 or P-521"
-        ))
-    })
+/// `kind` is "public" or "private", for the error's text.
+fn read_blocks(material: &Material, if_unreadable: KeyFault, kind: &str) -> Result<Vec<Block>, Error> {
+    let bytes = material.read().map_err(|error| key_error(if_unreadable, format_args!("no {kind} key: {error}")))?;
+    pem::blocks(&bytes).map_err(|flaw| malformed(material, flaw))
 }
 
+fn unusable(material: &Material, kind: &str) -> Error {
+    let why = format!("holds a {kind} key that is malformed, or not RSA of 2048 to 8192 bits, P-256, P-384 or P-521");
+    malformed(material, why)
+}
+
+fn malformed(material: &Material, why: impl std::fmt::Display) -> Error {
+    key_error(KeyFault::Malformed, format_args!("{material} {why}"))
+}
+
+/// The contents of a certificate's SubjectPublicKeyInfo. Nothing else in the certificate is checked.
 fn subject_key(certificate: &[u8]) -> Option<Values<'_>> {
-    let mut signed = Values(certificate).sequence()?.sequence()?;
-    signed.take_tagged(FIRST_OPTIONAL);
+    let mut signed = Values::new(certificate).take_sequence()?.take_sequence()?;
+    let _version_if_any = signed.take_tagged(FIRST_OPTIONAL);
     // The serial number, the signature's algorithm, the issuer, the validity and the subject.
-    (0..5).try_for_each(|_| signed.next().map(drop))?;
-    signed.sequence()
+    signed.skip(5)?;
+    signed.take_sequence()
 }
 
-/// A curve that is named, or spelt out. The latter is known by its order, and its other numbers are not used.
+/// The curve that a key's parameters name, or spell out. One that is spelt out is recognised by its order alone. Its
+/// other numbers are never used, so a file cannot make us compute on a curve of its own.
 fn curve(mut parameters: Values<'_>) -> Option<&'static Curve> {
-    match parameters.next()? {
-        (OID, oid) => CURVES.iter().find(|curve| curve.oid == oid),
-        (SEQUENCE, contents) => {
+    let value = parameters.take_any()?;
+    match value.tag {
+        OID => CURVES.iter().find(|curve| curve.oid == value.contents),
+        SEQUENCE => {
+            let mut numbers = Values::new(value.contents);
             // The version, the field, the coefficients and the base point.
-            let mut spelt = Values(contents);
-            (0..4).try_for_each(|_| spelt.next().map(drop))?;
-            let order = spelt.take_tagged(INTEGER)?;
+            numbers.skip(4)?;
+            let order = numbers.take_tagged(INTEGER)?;
             CURVES.iter().find(|curve| order.ends_with(&curve.order_ends.to_be_bytes()))
         }
         _ => None,
@@ -132,6 +152,7 @@ fn curve(mut parameters: Values<'_>) -> Option<&'static Curve> {
 
 struct Curve {
     algorithm: &'static Algorithm,
+    /// The bytes in a private key.
     size: usize,
     oid: &'static [u8],
     /// The low 128 bits of the order, from SEC 2.
@@ -159,5 +180,7 @@ static CURVES: [Curve; 3] = [
     },
 ];
 
+/// The OID rsaEncryption, 1.2.840.113549.1.1.1.
 const RSA: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 0x01, 0x01, 0x01];
+/// The OID id-ecPublicKey, 1.2.840.10045.2.1.
 const EC: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x02, 0x01];

@@ -1,24 +1,49 @@
-//! A table of keys, and the wrapping of data keys with them.
+//! The built-in source of keys: a table of them by name. It can also answer the core's requests by itself.
+
+use std::future::ready;
 
 use aws_lc_rs::rand;
-use aws_lc_rs::rsa::OAEP_SHA1_MGF1SHA1;
-use geminga_core::{DataKey, SealingKey, UnwrapKey, WrapKey};
-use zeroize::Zeroizing;
+use geminga_core::{DataKey, Error, KeyFault, SealingKey, UnwrapKey, WrapKey};
 
-use super::parse::{PrivateKey, PublicKey};
-use super::{Key, ecies};
-use crate::{Error, ErrorKind, KeyFault, WrappedKey};
+use super::key::Key;
+use super::source::{KeyQuery, KeySource};
+use super::unwrapping::{Failures, candidates};
+use super::{PlainKey, key_error};
+use crate::runtime::BoxFuture;
 
 /// Keys by name. Files are checked when the client is built and read again for each data key, so a key can be
 /// replaced while the client runs.
+///
+/// ```
+/// use geminga::{Client, ConsumerOptions, DecryptionFailure, Encryption, ProducerOptions, keys::KeyRing, runtime::Tokio};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+/// # let pair = rcgen::KeyPair::generate().unwrap();
+/// # let public_key = pair.public_key_pem();
+/// # let private_key = pair.serialize_pem();
+/// // Each key is a path, or PEM text.
+/// let keys = KeyRing::new().public("billing", public_key).private("billing", private_key);
+/// let client = Client::builder(Tokio::current(), url).keys(keys).build()?;
+///
+/// let consumer = client.consumer(ConsumerOptions::new("orders", "billing").decrypt(DecryptionFailure::Fail)).await?;
+/// let encryption = Encryption::for_recipients(["billing"]);
+/// let producer = client.producer(ProducerOptions::new("orders").encryption(encryption)).await?;
+///
+/// producer.send("for billing alone").await?;
+/// assert_eq!(consumer.recv().await?.payload(), b"for billing alone");
+/// # client.close().await
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct KeyRing {
+    /// At most one for each name.
     public: Vec<(String, Key)>,
     private: Vec<(String, Key)>,
 }
-
-pub(super) type Plain = Zeroizing<[u8; 32]>;
 
 impl KeyRing {
     /// No keys.
@@ -29,7 +54,7 @@ impl KeyRing {
     /// Sets a recipient's public key.
     pub fn public(mut self, name: impl Into<String>, key: impl Into<Key>) -> Self {
         let name = name.into();
-        self.public.retain(|(own, _)| *own != name);
+        self.public.retain(|(existing, _)| *existing != name);
         self.public.push((name, key.into()));
         self
     }
@@ -40,93 +65,88 @@ impl KeyRing {
         self
     }
 
-    /// Answers the core's request, for an event loop of your own. It needs no runtime, and blocks.
+    /// Makes a data key and wraps it for each recipient. This answers the core's request in an event loop of your own.
+    /// It needs no runtime, and blocks.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Key`](crate::ErrorKind::Key), with [`KeyFault::Missing`] if a recipient has no public key or its
+    /// file cannot be read, `Malformed` if the key is unusable, and `Unavailable` if the system gives no random bytes.
     pub fn wrap_key(&self, request: &WrapKey) -> Result<SealingKey, Error> {
-        let (mut key, mut nonce) = (Plain::default(), [0; 12]);
-        let failed = || fault(KeyFault::Unavailable, "the system gave no random bytes");
-        rand::fill(&mut *key).and_then(|()| rand::fill(&mut nonce)).map_err(|_| failed())?;
-        let wrap = |name: &String| {
-            let missing = || fault(KeyFault::Missing, format!("there is no public key named {name:?}"));
-            let own = self.named(name, false).next().ok_or_else(missing)?;
-            let bytes = match PublicKey::read(&own.material, KeyFault::Missing)? {
-                PublicKey::Rsa(rsa) => {
-                    let mut out = vec![0; rsa.ciphertext_size()];
-                    rsa.encrypt(&OAEP_SHA1_MGF1SHA1, &*key, &mut out, None).map(|out| out.to_vec()).ok()
-                }
-                PublicKey::Curve(point) => ecies::wrap(&point, &key),
+        let mut data_key = PlainKey::default();
+        let mut nonce = [0; 12];
+        fill_at_random(&mut data_key[..])?;
+        fill_at_random(&mut nonce)?;
+        let mut wrapped = Vec::new();
+        for name in request.recipients() {
+            let Some(key) = named(&self.public, name).next() else {
+                return Err(key_error(KeyFault::Missing, format_args!("there is no public key named {name:?}")));
             };
-            let unusable = || fault(KeyFault::Malformed, format!("the public key in {} is unusable", own.material));
-            Ok(WrappedKey::new(name, bytes.ok_or_else(unusable)?, &own.metadata))
-        };
-        let wrapped = request.recipients().iter().map(wrap).collect::<Result<_, Error>>()?;
-        Ok(SealingKey::new(DataKey::new(&key), nonce, wrapped))
-    }
-
-    /// Answers the core's request, for an event loop of your own. It needs no runtime, and blocks.
-    pub fn unwrap_key(&self, request: &UnwrapKey) -> Result<DataKey, Error> {
-        let mut failure = Failure::new(request.wrapped());
-        let found = recipients(request.wrapped()).find_map(|wrapped| {
-            self.named(wrapped.recipient(), true).find_map(|key| failure.note(unwrap_with(key, wrapped)))
-        });
-        found.ok_or(failure.0)
-    }
-
-    pub(super) fn named<'a>(&'a self, name: &'a str, private: bool) -> impl Iterator<Item = &'a Key> {
-        let keys = if private { &self.private } else { &self.public };
-        keys.iter().filter(move |(own, _)| own == name).map(|(_, key)| key)
-    }
-
-    pub(super) fn check_files(&self) -> Result<(), Error> {
-        self.public.iter().try_for_each(|(_, key)| PublicKey::read(&key.material, KeyFault::Missing).map(drop))?;
-        self.private.iter().try_for_each(|(_, key)| PrivateKey::read(&key.material, KeyFault::Missing).map(drop))
-    }
-}
-
-/// Blocks.
-pub(super) fn unwrap_with(key: &Key, wrapped: &WrappedKey) -> Result<DataKey, Error> {
-    // A file that is away for a moment must not make a consumer discard messages.
-    let plain = match PrivateKey::read(&key.material, KeyFault::Unavailable)? {
-        PrivateKey::Rsa(rsa) => {
-            let mut out = Zeroizing::new(vec![0; rsa.min_output_size()]);
-            let plain = rsa.decrypt(&OAEP_SHA1_MGF1SHA1, wrapped.bytes(), &mut out, None).ok();
-            plain.and_then(|plain| Some(DataKey::new(<&[u8; 32]>::try_from(&*plain).ok()?)))
+            wrapped.push(key.wrap_data_key(name, &data_key)?);
         }
-        PrivateKey::Curve(scalar) => ecies::unwrap(&scalar, wrapped.bytes()).map(|plain| DataKey::new(&plain)),
-    };
-    let name = wrapped.recipient();
-    plain.ok_or_else(|| {
-        fault(
-            KeyFault::Wrong,
-            format!("the private key in {} is not the {name:?} that was encrypted for", key.material),
-        )
-    })
-}
-
-/// The list is the producer's word, so it can make us work only so much.
-pub(super) fn recipients(wrapped: &[WrappedKey]) -> impl Iterator<Item = &WrappedKey> {
-    let is_first = |at: usize| wrapped[..at].iter().all(|earlier| earlier.recipient() != wrapped[at].recipient());
-    (0..wrapped.len().min(MAX_RECIPIENTS)).filter(move |&at| is_first(at)).map(|at| &wrapped[at])
-}
-
-/// The most telling of the reasons why no key worked. One that may pass outranks all, as it forbids discarding.
-pub(super) struct Failure(pub(super) Error);
-
-impl Failure {
-    pub(super) fn new(wrapped: &[WrappedKey]) -> Self {
-        let names: Vec<_> = wrapped.iter().take(8).map(|key| format!("{:.64}", key.recipient())).collect();
-        Self(fault(KeyFault::Missing, format!("there is no private key for any of the recipients {names:?}")))
+        Ok(SealingKey::new(DataKey::new(&data_key), nonce, wrapped))
     }
 
-    pub(super) fn note<T>(&mut self, result: Result<T, Error>) -> Option<T> {
-        let is = |error: &Error, fault| error.kind() == ErrorKind::Key(fault);
-        let rank =
-            |error: &Error| (error.is_retryable(), is(error, KeyFault::Malformed), !is(error, KeyFault::Missing));
-        result.map_err(|error| (rank(&error) > rank(&self.0)).then(|| self.0 = error)).ok()
+    /// Unwraps a message's data key with the first private key that fits. This answers the core's request in an event
+    /// loop of your own. It needs no runtime, and blocks.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Key`](crate::ErrorKind::Key) if no key fits, with the first of these faults that applies:
+    /// [`KeyFault::Unavailable`] if a key's file cannot be read, `Malformed` if a key is unusable, `Wrong` if a key was
+    /// tried in vain, and `Missing` if there is none for any recipient.
+    pub fn unwrap_key(&self, request: &UnwrapKey) -> Result<DataKey, Error> {
+        let mut failures = Failures::new(request.wrapped());
+        for wrapped in candidates(request.wrapped()) {
+            for key in named(&self.private, wrapped.recipient()) {
+                match key.unwrap_data_key(wrapped) {
+                    Ok(data_key) => return Ok(data_key),
+                    Err(error) => failures.add(error),
+                }
+            }
+        }
+        Err(failures.into_error())
     }
 }
 
-pub(super) fn fault(fault: KeyFault, text: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Key(fault), text)
+impl KeySource for KeyRing {
+    fn find(&self, query: KeyQuery) -> BoxFuture<'_, Result<Vec<Key>, Error>> {
+        let keys = if query.is_private() { &self.private } else { &self.public };
+        let found: Vec<Key> = named(keys, query.name()).cloned().collect();
+        Box::pin(ready(Ok(found)))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        for (_, key) in &self.public {
+            key.check_public()?;
+        }
+        for (_, key) in &self.private {
+            key.check_private()?;
+        }
+        Ok(())
+    }
 }
 
-const MAX_RECIPIENTS: usize = 1024;
+fn named<'a>(keys: &'a [(String, Key)], wanted: &'a str) -> impl Iterator<Item = &'a Key> {
+    keys.iter().filter(move |(name, _)| name == wanted).map(|(_, key)| key)
+}
+
+fn fill_at_random(bytes: &mut [u8]) -> Result<(), Error> {
+    rand::fill(bytes).map_err(|_| key_error(KeyFault::Unavailable, "the system gave no random bytes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_one_public_key_and_any_number_of_private_ones() {
+        let ring = KeyRing::new().public("a", "old.pub").public("a", "new.pub").public("b", "other.pub");
+        let ring = ring.private("a", "old.key").private("a", "new.key");
+        let public: Vec<_> = named(&ring.public, "a").collect();
+        assert_eq!(public.len(), 1);
+        assert!(format!("{public:?}").contains("new.pub"));
+        assert_eq!(named(&ring.private, "a").count(), 2);
+        assert_eq!(named(&ring.private, "b").count(), 0);
+    }
+}

@@ -1,11 +1,16 @@
-//! Following an ack or a nack from its call to its return.
+//! Follows an ack or a nack from its call to its return.
+//!
+//! A consumer whose client has observers makes an [`AckWatch`] before the call and finishes it afterwards. That makes
+//! the span, and tells the interceptors.
 
 use std::time::{Duration, Instant};
 
+use geminga_core::{Error, MessageId};
 use tracing::Span;
 
-use super::{HandleInfo, Observers, spans};
-use crate::{Error, MessageId};
+use super::handle::HandleInfo;
+use super::observers::Observers;
+use super::spans;
 
 /// One call that acks or nacks, as an [`Interceptor`](super::Interceptor) sees it.
 #[derive(Debug)]
@@ -64,11 +69,12 @@ impl AckKind {
     }
 }
 
-/// A call under way.
+/// An ack or a nack that has been called and has not returned.
 pub(crate) struct AckWatch<'a> {
     observers: &'a Observers,
     info: AckInfo<'a>,
     span: Span,
+    /// Only a confirmed ack waits for the broker, so only that is timed.
     waiting_since: Option<Instant>,
 }
 
@@ -82,12 +88,9 @@ impl<'a> AckWatch<'a> {
         confirmed: bool,
     ) -> Self {
         let info = AckInfo { handle, kind, ids, waited: None };
-        Self {
-            observers,
-            span: observers.span(|| spans::ack(&info)),
-            info,
-            waiting_since: confirmed.then(Instant::now),
-        }
+        let span = observers.span(|| spans::ack(&info));
+        let waiting_since = if confirmed { Some(Instant::now()) } else { None };
+        Self { observers, info, span, waiting_since }
     }
 
     #[cold]

@@ -1,4 +1,6 @@
 //! The states of a client's handles, as a stream.
+//!
+//! The driver notices each change, and queues it for each stream. These are the public ends of those queues.
 
 use std::fmt;
 use std::pin::Pin;
@@ -7,10 +9,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_core::Stream;
+use geminga_core::{State, Status};
 
-use super::HandleInfo;
+use super::handle::HandleInfo;
 use crate::driver::{Driver, FollowerId};
-use crate::{State, Status};
 
 /// A handle has come into a state.
 #[derive(Clone, Debug)]
@@ -45,7 +47,26 @@ impl fmt::Display for StateChange {
 }
 
 /// The changes of state of all a client's handles, in order, from
-/// [`Client::state_changes`](crate::Client::state_changes). It ends when the client is closed, and does not keep it open.
+/// [`Client::state_changes`](crate::Client::state_changes). It ends when the client is closed, and does not keep it
+/// open.
+///
+/// ```
+/// use geminga::State;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let producer = client.producer("orders").await?;
+/// let mut changes = client.state_changes();
+///
+/// // The present state of each handle comes first.
+/// let change = changes.recv().await.unwrap();
+/// assert_eq!(change.handle().destination(), "persistent://public/default/orders");
+/// assert_eq!(change.status().state(), State::Ready);
+/// # client.close().await
+/// # }
+/// ```
 pub struct StateChanges {
     driver: Arc<Driver>,
     id: FollowerId,
@@ -56,7 +77,11 @@ impl StateChanges {
         Self { id: driver.with(|state, clock| state.follow_states(clock)), driver: driver.clone() }
     }
 
-    /// Waits for the next change, or gives `None` once the client is closed. If the future is dropped, none is lost.
+    /// Waits for the next change, or gives `None` once the client is closed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, no change is lost.
     pub async fn recv(&mut self) -> Option<StateChange> {
         std::future::poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
@@ -87,6 +112,8 @@ impl fmt::Debug for StateChanges {
 
 impl Drop for StateChanges {
     fn drop(&mut self) {
+        // What is removed holds a waker, whose drop can run any code. So it is handed out, and dropped outside the
+        // lock.
         let _follower = self.driver.with(|state, _| state.handles.unfollow(self.id));
     }
 }

@@ -1,4 +1,5 @@
-//! Which handle something happened to.
+//! Says which handle something happened to, for interceptors, spans and changes of state. It is a description only, and
+//! does not keep the handle open.
 
 use std::fmt;
 use std::sync::Arc;
@@ -53,7 +54,10 @@ impl fmt::Display for HandleInfo {
             HandleKind::TableView => "table view",
         };
         write!(f, "{kind} of {}", self.destination())?;
-        self.subscription().map_or(Ok(()), |subscription| write!(f, " through {subscription}"))
+        if let Some(subscription) = self.subscription() {
+            write!(f, " through {subscription}")?;
+        }
+        Ok(())
     }
 }
 

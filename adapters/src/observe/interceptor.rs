@@ -1,9 +1,13 @@
-//! The user's code on a client's paths.
+//! The trait by which the user's code sees sends, receives, acks and changes of state. `observers.rs` makes the calls.
 
 use std::sync::Arc;
 
-use super::{AckInfo, HandleInfo, SendInfo, StateChange};
-use crate::{Error, Message, Outgoing, SendError, Sent};
+use geminga_core::{Error, Message, Outgoing, SendError, Sent};
+
+use super::acking::AckInfo;
+use super::changes::StateChange;
+use super::handle::HandleInfo;
+use super::sending::SendInfo;
 
 /// Code that runs on each send, receive and ack of a client's producers, consumers and readers. Add one with
 /// [`ClientBuilder::interceptor`](crate::ClientBuilder::interceptor). Every method does nothing by default.
@@ -11,14 +15,41 @@ use crate::{Error, Message, Outgoing, SendError, Sent};
 /// Methods run outside the client's lock and inside the operation's [span](crate::ClientBuilder::spans), on the
 /// caller's thread or on one of the client's tasks, so they must not block. A panic in `before_send` is the sender's;
 /// any other is logged, and changes nothing. An interceptor that keeps a handle of its own client keeps that open.
+///
+/// ```
+/// use geminga::observe::{Interceptor, SendInfo};
+/// use geminga::{Client, ConsumerOptions, Error, Outgoing, runtime::Tokio};
+///
+/// struct StampOrigin;
+///
+/// impl Interceptor for StampOrigin {
+///     fn before_send<'a>(&self, _: &SendInfo, message: Outgoing<'a>) -> Result<Outgoing<'a>, Error> {
+///         Ok(message.property("origin", "checkout"))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+/// let client = Client::builder(Tokio::current(), url).interceptor(StampOrigin).build()?;
+/// let consumer = client.consumer(ConsumerOptions::new("orders", "billing")).await?;
+/// client.producer("orders").await?.send("hello").await?;
+/// assert!(consumer.recv().await?.properties().eq([("origin", "checkout")]));
+/// # client.close().await
+/// # }
+/// ```
 pub trait Interceptor: Send + Sync + 'static {
-    /// Sees a message before it is routed and batched, and gives the one to send. An error fails the send as
-    /// [never sent](crate::Fate::NeverSent), and gives back the sender's own message. Any later failure gives back the
-    /// changed one, which passes through here again if it is resent.
+    /// Sees a message before it is routed and batched, and gives the one to send. If the send fails later, it gives
+    /// back the changed message, which passes through here again if it is resent.
     ///
     /// Change the payload with [`Outgoing::with_payload`]: a new message has neither the key nor the transaction.
     ///
     /// One call of [`after_send`](Self::after_send) or [`send_withdrawn`](Self::send_withdrawn) follows.
+    ///
+    /// # Errors
+    ///
+    /// An error fails the send as [never sent](crate::Fate::NeverSent), and gives back the sender's own message.
     fn before_send<'a>(&self, _send: &SendInfo, message: Outgoing<'a>) -> Result<Outgoing<'a>, Error> {
         Ok(message)
     }

@@ -1,15 +1,19 @@
-//! Counters and histograms, through the `metrics` facade.
+//! The interceptor that feeds the `metrics` facade.
+//!
+//! It says what each event counts as. [`Destinations`] picks the labels, and [`Instruments`] does the recording.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Once, OnceLock, PoisonError, RwLock};
-use std::time::Duration;
+use std::sync::{Arc, Once};
 
-use metrics::{Counter, Histogram, Label, Unit, counter, describe_counter, describe_histogram, histogram};
+use geminga_core::{Error, Message, SendError, Sent, State};
 
-use super::spans::{SYSTEM, error_type};
-use super::{AckInfo, AckKind, HandleInfo, Interceptor, SendInfo, StateChange};
-use crate::{Error, Message, SendError, Sent, State};
+use super::acking::AckInfo;
+use super::changes::StateChange;
+use super::destinations::Destinations;
+use super::handle::HandleInfo;
+use super::instruments::{Instruments, Operation, describe};
+use super::interceptor::Interceptor;
+use super::sending::SendInfo;
 
 /// An interceptor that counts and times a client's work for the recorder of `metrics` 0.25, under OpenTelemetry's
 /// names. Install the recorder before the client does any. Clones share the limit on labels.
@@ -22,16 +26,33 @@ use crate::{Error, Message, SendError, Sent, State};
 /// | `geminga.acked.messages` | Counter | Ids that were acked or nacked |
 /// | `geminga.consumed.age` | Histogram | Seconds from publish time to hand-over |
 /// | `geminga.disconnects` | Counter | Handles that began to reconnect |
+///
+/// ```
+/// use geminga::{Client, observe::Metrics, runtime::Tokio};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+/// // Install a recorder first, such as that of `metrics-exporter-prometheus`.
+/// let client = Client::builder(Tokio::current(), url).interceptor(Metrics::new().max_destinations(20)).build()?;
+/// client.producer("orders").await?.send("hello").await?;
+/// # client.close().await
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Metrics {
     max_destinations: usize,
-    known: Arc<Known>,
+    shared: Arc<Shared>,
 }
 
 impl Metrics {
     /// With labels for up to 100 destinations.
     pub fn new() -> Self {
-        Self { max_destinations: 100, known: Arc::default() }
+        Self {
+            max_destinations: 100,
+            shared: Arc::new(Shared { destinations: Destinations::default(), described: Once::new() }),
+        }
     }
 
     /// How many pairs of a [destination](HandleInfo::destination) and a subscription get labels of their own. All later
@@ -42,53 +63,53 @@ impl Metrics {
         self
     }
 
-    fn of_handle(&self, handle: &HandleInfo) -> Arc<Destination> {
-        self.of(handle.destination(), handle.subscription())
+    fn instruments_of(&self, handle: &HandleInfo) -> Arc<Instruments> {
+        self.instruments(handle.destination(), handle.subscription())
     }
 
-    fn of(&self, name: &str, subscription: Option<&str>) -> Arc<Destination> {
-        let Known { labelled, overflow, described } = &*self.known;
-        described.call_once(describe);
-        let find = |labelled: &Labelled| match labelled.get(name, subscription) {
-            None if labelled.count >= self.max_destinations => Some(
-                overflow.get_or_init(|| Destination::new(vec![Label::new("otel.metric.overflow", "true")])).clone(),
-            ),
-            found => found,
-        };
-        if let Some(found) = find(&labelled.read().unwrap_or_else(PoisonError::into_inner)) {
-            return found;
-        }
-        let mut labelled = labelled.write().unwrap_or_else(PoisonError::into_inner);
-        find(&labelled).unwrap_or_else(|| labelled.add(name, subscription))
+    fn instruments(&self, name: &str, subscription: Option<&str>) -> Arc<Instruments> {
+        // This waits for the first event, because the recorder may be installed after the interceptor is made.
+        self.shared.described.call_once(describe);
+        self.shared.destinations.instruments(name, subscription, self.max_destinations)
     }
 }
 
 impl Interceptor for Metrics {
     fn after_send(&self, send: &SendInfo, outcome: Result<&Sent, &SendError>) {
-        let destination = self.of(send.topic().as_str(), None);
-        destination.record(Operation::Send, outcome.err().map(SendError::error), 1, Some(send.elapsed()));
+        let instruments = self.instruments(send.topic().as_str(), None);
+        instruments.record(Operation::Send, outcome.err().map(SendError::error), 1, Some(send.elapsed()));
     }
 
     fn on_receive(&self, handle: &HandleInfo, received: Result<&Message, &Error>) {
-        // The producer's clock can be ahead of this one.
+        // The publish time is by the producer's clock. If that is ahead of this one, the age counts as zero.
         let age = received.ok().map(|message| message.publish_time().elapsed().unwrap_or_default());
-        self.of_handle(handle).record(Operation::Receive, received.err(), 1, age);
+        self.instruments_of(handle).record(Operation::Receive, received.err(), 1, age);
     }
 
     fn after_ack(&self, ack: &AckInfo<'_>, outcome: Result<(), &Error>) {
-        self.of_handle(ack.handle()).record(Operation::Ack(ack.kind()), outcome.err(), ack.ids().len(), ack.waited());
+        self.instruments_of(ack.handle()).record(
+            Operation::Ack(ack.kind()),
+            outcome.err(),
+            ack.ids().len(),
+            ack.waited(),
+        );
     }
 
     fn state_changed(&self, change: &StateChange) {
         let status = change.status();
-        let record =
-            |error, count, time| self.of_handle(change.handle()).record(Operation::Reconnect, error, count, time);
-        match (change.previous(), status.state()) {
-            (_, State::Reconnecting) => record(None, 1, None),
-            (Some((State::Reconnecting, lasted)), State::Ready | State::Stale) => record(None, 0, Some(lasted)),
-            (Some((State::Reconnecting, lasted)), State::Failed) => record(status.cause(), 0, Some(lasted)),
-            _ => {}
+        if status.state() == State::Reconnecting {
+            // An outage is counted when it begins, so that one that never ends shows too.
+            self.instruments_of(change.handle()).record(Operation::Reconnect, None, 1, None);
+            return;
         }
+        let Some((State::Reconnecting, lasted)) = change.previous() else { return };
+        let error = match status.state() {
+            State::Ready | State::Stale => None,
+            State::Failed => status.cause(),
+            // The user closed the handle, which says nothing of how long a reconnect takes.
+            _ => return,
+        };
+        self.instruments_of(change.handle()).record(Operation::Reconnect, error, 0, Some(lasted));
     }
 }
 
@@ -104,125 +125,8 @@ impl fmt::Debug for Metrics {
     }
 }
 
-struct Known {
-    labelled: RwLock<Labelled>,
-    overflow: OnceLock<Arc<Destination>>,
+/// What the clones of a [`Metrics`] have in common.
+struct Shared {
+    destinations: Destinations,
     described: Once,
 }
-
-impl Default for Known {
-    fn default() -> Self {
-        Self { labelled: RwLock::default(), overflow: OnceLock::new(), described: Once::new() }
-    }
-}
-
-#[derive(Default)]
-struct Labelled {
-    /// By name, then by subscription, which is empty if there is none.
-    destinations: HashMap<String, HashMap<String, Arc<Destination>>>,
-    count: usize,
-}
-
-impl Labelled {
-    fn get(&self, name: &str, subscription: Option<&str>) -> Option<Arc<Destination>> {
-        self.destinations.get(name)?.get(subscription.unwrap_or_default()).cloned()
-    }
-
-    fn add(&mut self, name: &str, subscription: Option<&str>) -> Arc<Destination> {
-        let mut labels = vec![Label::new("messaging.destination.name", name.to_owned())];
-        labels.extend(subscription.map(|own| Label::new("messaging.destination.subscription.name", own.to_owned())));
-        let destination = Destination::new(labels);
-        self.count += 1;
-        let subscriptions = self.destinations.entry(name.to_owned()).or_default();
-        subscriptions.insert(subscription.unwrap_or_default().to_owned(), destination.clone());
-        destination
-    }
-}
-
-/// One set of labels. The series of what works are kept, so that the usual message needs no look-up in the recorder.
-struct Destination {
-    labels: Vec<Label>,
-    series: [Series; Operation::COUNT],
-}
-
-#[derive(Default)]
-struct Series {
-    counter: OnceLock<Counter>,
-    histogram: OnceLock<Histogram>,
-}
-
-impl Destination {
-    fn new(mut labels: Vec<Label>) -> Arc<Self> {
-        labels.push(Label::new("messaging.system", SYSTEM));
-        Arc::new(Self { labels, series: Default::default() })
-    }
-
-    fn record(&self, operation: Operation, error: Option<&Error>, count: usize, time: Option<Duration>) {
-        let failed = Series::default();
-        let series = if error.is_none() { &self.series[operation.index()] } else { &failed };
-        let (name, kind, counter, histogram) = operation.names();
-        let labels = || {
-            let mut labels = self.labels.clone();
-            labels.push(Label::new("messaging.operation.name", name));
-            labels.extend(kind.map(|kind| Label::new("messaging.operation.type", kind)));
-            labels.extend(error.map(|error| Label::new("error.type", error_type(error))));
-            labels
-        };
-        if count > 0 {
-            series.counter.get_or_init(|| counter!(counter, labels())).increment(count as u64);
-        }
-        if let Some(time) = time {
-            series.histogram.get_or_init(|| histogram!(histogram, labels())).record(time);
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Operation {
-    Send,
-    Receive,
-    Reconnect,
-    Ack(AckKind),
-}
-
-impl Operation {
-    const COUNT: usize = 7;
-
-    fn index(self) -> usize {
-        match self {
-            Self::Send => 0,
-            Self::Receive => 1,
-            Self::Reconnect => 2,
-            Self::Ack(AckKind::Individual) => 3,
-            Self::Ack(AckKind::Cumulative) => 4,
-            Self::Ack(AckKind::Nack) => 5,
-            Self::Ack(AckKind::DeadLetter) => 6,
-        }
-    }
-
-    /// Its name, its type, its counter and its histogram.
-    fn names(self) -> (&'static str, Option<&'static str>, &'static str, &'static str) {
-        match self {
-            Self::Send => ("send", Some("send"), SENT, DURATION),
-            Self::Receive => ("receive", Some("receive"), CONSUMED, AGE),
-            Self::Reconnect => ("reconnect", None, DISCONNECTS, DURATION),
-            Self::Ack(kind) => (kind.operation(), Some("settle"), ACKED, DURATION),
-        }
-    }
-}
-
-fn describe() {
-    describe_counter!(SENT, Unit::Count, "Sends that have their outcome");
-    describe_counter!(CONSUMED, Unit::Count, "Messages that were handed to the application");
-    describe_counter!(ACKED, Unit::Count, "Message ids that were acked or nacked");
-    describe_counter!(DISCONNECTS, Unit::Count, "Times that a handle began to reconnect");
-    describe_histogram!(DURATION, Unit::Seconds, "How long a send, a confirmed ack or a reconnect took");
-    describe_histogram!(AGE, Unit::Seconds, "The time from a message's publish time to its hand-over");
-}
-
-const SENT: &str = "messaging.client.sent.messages";
-const CONSUMED: &str = "messaging.client.consumed.messages";
-const DURATION: &str = "messaging.client.operation.duration";
-const ACKED: &str = "geminga.acked.messages";
-const AGE: &str = "geminga.consumed.age";
-const DISCONNECTS: &str = "geminga.disconnects";

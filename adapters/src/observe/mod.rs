@@ -10,7 +10,11 @@
 
 mod acking;
 mod changes;
+#[cfg(feature = "metrics-0_25")]
+mod destinations;
 mod handle;
+#[cfg(feature = "metrics-0_25")]
+mod instruments;
 mod interceptor;
 #[cfg(feature = "metrics-0_25")]
 mod metrics;

@@ -1,15 +1,22 @@
-//! Telling a client's interceptors and spans what has happened.
+//! Tells a client's interceptors and spans what has happened.
+//!
+//! Interceptors and `tracing` subscribers are the user's code, which may call the client. So nothing here runs under
+//! the client's lock. What happens under it is kept as a [`Report`], and told once the lock is let go.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use geminga_core::{Error, Message, SendError, Sent, State};
 use tracing::Span;
 
-use super::{HandleInfo, Interceptor, SendWatch, StateChange, spans};
-use crate::{Error, Message, SendError, Sent, State};
+use super::changes::StateChange;
+use super::handle::HandleInfo;
+use super::interceptor::Interceptor;
+use super::sending::SendWatch;
+use super::spans;
 
-/// A client has one only if it has an interceptor or spans, so that each path of any other needs one test.
+/// A client's interceptors, and whether it makes spans.
 #[derive(Default)]
 pub(crate) struct Observers {
     pub(crate) interceptors: Vec<Box<dyn Interceptor>>,
@@ -18,14 +25,15 @@ pub(crate) struct Observers {
 }
 
 impl Observers {
+    /// `None` if nothing observes. A client without observers then pays for one test on each path, and no more.
     pub(crate) fn if_any(self) -> Option<Self> {
-        (self.spans || !self.interceptors.is_empty()).then_some(self)
+        if self.spans || !self.interceptors.is_empty() { Some(self) } else { None }
     }
 
     /// Errors that are not about a message, such as the end of a topic, are not receives.
     #[cold]
     pub(crate) fn received(&self, handle: &HandleInfo, received: Result<&Message, &Error>) {
-        let Some(message) = received.map_or_else(Error::unreadable, Some) else { return };
+        let Some(message) = message_of(received) else { return };
         let span = self.span(|| spans::receive(handle, message));
         spans::record_error(&span, received.err());
         self.tell(&span, |interceptor| interceptor.on_receive(handle, received));
@@ -38,6 +46,7 @@ impl Observers {
         }
     }
 
+    /// The serial number for a send.
     pub(super) fn next_send(&self) -> u64 {
         self.sends.fetch_add(1, Ordering::Relaxed)
     }
@@ -46,7 +55,8 @@ impl Observers {
         if self.spans { make() } else { Span::none() }
     }
 
-    /// A panic here would lose a message that is being handed over, or the wake-ups that come next.
+    /// Calls each interceptor, inside the span. A panic is caught: if it unwound, it would lose a message that is being
+    /// handed over, or the wake-ups that the driver has still to make.
     pub(super) fn tell(&self, span: &Span, call: impl Fn(&dyn Interceptor)) {
         let _inside = span.enter();
         for interceptor in &self.interceptors {
@@ -57,9 +67,10 @@ impl Observers {
     }
 
     fn state_changed(&self, change: &StateChange, outage: Option<&Outage>) {
-        let span = outage.map_or_else(Span::none, |outage| {
-            outage.span.get_or_init(|| self.span(|| spans::reconnect(change.handle(), outage.cause.as_ref()))).clone()
-        });
+        let span = match outage {
+            Some(outage) => outage.span(|cause| self.span(|| spans::reconnect(change.handle(), cause))),
+            None => Span::none(),
+        };
         if change.status().state() == State::Failed {
             spans::record_error(&span, change.status().cause());
         }
@@ -74,7 +85,10 @@ pub(crate) enum Report {
     State(StateChange, Option<Arc<Outage>>),
 }
 
-/// One spell of reconnecting. The reports of its two ends share it, so its span is right whichever is told first.
+/// One spell of reconnecting, whose span lasts as long as this does.
+///
+/// Its start and its end are two reports, which different threads may tell in either order. So they share this, and
+/// whichever is told first makes the span.
 pub(crate) struct Outage {
     cause: Option<Error>,
     span: OnceLock<Span>,
@@ -83,5 +97,46 @@ pub(crate) struct Outage {
 impl Outage {
     pub(crate) fn new(cause: Option<Error>) -> Self {
         Self { cause, span: OnceLock::new() }
+    }
+
+    fn span(&self, make: impl FnOnce(Option<&Error>) -> Span) -> Span {
+        self.span.get_or_init(|| make(self.cause.as_ref())).clone()
+    }
+}
+
+/// The message that was received, or the unreadable one that the error is about.
+pub(super) fn message_of<'a>(received: Result<&'a Message, &'a Error>) -> Option<&'a Message> {
+    match received {
+        Ok(message) => Some(message),
+        Err(error) => error.unreadable(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    struct Idle;
+
+    impl Interceptor for Idle {}
+
+    #[test]
+    fn there_are_observers_only_if_something_observes() {
+        assert!(Observers::default().if_any().is_none());
+        assert!(Observers { spans: true, ..Observers::default() }.if_any().is_some());
+        assert!(Observers { interceptors: vec![Box::new(Idle)], ..Observers::default() }.if_any().is_some());
+    }
+
+    #[test]
+    fn a_panic_in_one_interceptor_keeps_nothing_from_the_next() {
+        let observers = Observers { interceptors: vec![Box::new(Idle), Box::new(Idle)], ..Observers::default() };
+        let calls = Cell::new(0);
+        observers.tell(&Span::none(), |_| {
+            calls.set(calls.get() + 1);
+            std::panic::resume_unwind(Box::new("a bug in an interceptor"));
+        });
+        assert_eq!(calls.get(), 2);
     }
 }

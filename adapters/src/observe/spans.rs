@@ -1,12 +1,17 @@
 //! The spans, with the names and fields of OpenTelemetry's conventions for messaging.
+//!
+//! A `tracing` span can only record the fields that it was made with. So those that are known only at the end, such as
+//! a message's id or an error, are declared as `Empty`, and filled in by the `record_*` functions.
 
+use geminga_core::{Error, ErrorKind, Message, Outgoing, SendError, Sent, TopicName};
 use tracing::Span;
 use tracing::field::{Empty, display};
 
-use super::{AckInfo, HandleInfo};
-use crate::{Error, ErrorKind, Message, Outgoing, SendError, Sent, TopicName};
+use super::acking::AckInfo;
+use super::handle::HandleInfo;
 
-/// The fields named `otel.*` are those that `tracing-opentelemetry` reads.
+/// A span with the fields that all have, and then its own. The arguments are its name, its parent, its OpenTelemetry
+/// kind, the operation and the destination. The fields named `otel.*` are for `tracing-opentelemetry`.
 macro_rules! span {
     ($name:literal, $parent:expr, $kind:literal, $operation:expr, $destination:expr, $($fields:tt)*) => {
         tracing::info_span!(
@@ -52,7 +57,11 @@ pub(super) fn receive(handle: &HandleInfo, message: &Message) -> Span {
 }
 
 pub(super) fn ack(ack: &AckInfo<'_>) -> Span {
-    let only = if let [id] = ack.ids() { Some(id) } else { None };
+    // The span names the id of an ack for one message, and counts the ids of any other.
+    let (id, count) = match ack.ids() {
+        [id] => (Some(id), None),
+        ids => (None, Some(ids.len())),
+    };
     span!(
         "ack",
         Span::current(),
@@ -61,8 +70,8 @@ pub(super) fn ack(ack: &AckInfo<'_>) -> Span {
         ack.handle().destination(),
         "messaging.operation.type" = "settle",
         messaging.destination.subscription.name = ack.handle().subscription(),
-        messaging.message.id = only.map(display),
-        messaging.batch.message_count = only.is_none().then_some(ack.ids().len()),
+        messaging.message.id = id.map(display),
+        messaging.batch.message_count = count,
     )
 }
 
@@ -92,12 +101,15 @@ pub(super) fn record_withdrawn(span: &Span) {
 }
 
 pub(super) fn record_error(span: &Span, error: Option<&Error>) {
-    if let Some(error) = error.filter(|_| !span.is_disabled()) {
+    if let Some(error) = error
+        && !span.is_disabled()
+    {
         span.record("error.type", error_type(error)).record("otel.status_code", "error");
     }
 }
 
-/// The name of the broker's code, or else of the kind, less any number in it: so there are few.
+/// The value of `error.type`: the name of the broker's code, or else of the kind. What follows in brackets, such as the
+/// status in `Http(503)`, is left out, because a metric has one series for each value of a label.
 pub(super) fn error_type(error: &Error) -> String {
     let mut name = match error.kind() {
         ErrorKind::Refused(code) => format!("{code:?}"),

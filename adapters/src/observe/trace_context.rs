@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Message, Outgoing};
+use geminga_core::{Message, Outgoing};
 
 /// The span that a message comes from, as [W3C Trace Context](https://www.w3.org/TR/trace-context/) has it. It is
 /// displayed as a `traceparent`.
@@ -25,23 +25,28 @@ pub struct TraceContext {
 impl TraceContext {
     /// The context of a span, unless either id is zero.
     pub fn new(trace_id: u128, span_id: u64, sampled: bool) -> Option<Self> {
+        if trace_id == 0 || span_id == 0 {
+            return None;
+        }
         let flags = if sampled { SAMPLED } else { 0 };
-        (trace_id != 0 && span_id != 0).then_some(Self { trace_id, span_id, flags, trace_state: String::new() })
+        Some(Self { trace_id, span_id, flags, trace_state: String::new() })
     }
 
     /// Reads a `traceparent`, of this version or a later one. After an invalid one, a new trace is to start.
     pub fn parse(traceparent: &str) -> Option<Self> {
         let mut fields = traceparent.trim_matches([' ', '\t']).split('-');
-        let mut hex = |digits| {
-            let field = fields.next().filter(|field| field.len() == digits)?;
-            let is_lower_hex = field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            u128::from_str_radix(field, 16).ok().filter(|_| is_lower_hex)
-        };
-        let (version, trace_id, span_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+        let version = hex_field(fields.next()?, 2)?;
+        let trace_id = hex_field(fields.next()?, 32)?;
+        let span_id = hex_field(fields.next()?, 16)?;
+        let flags = hex_field(fields.next()?, 2)?;
+        // The standard forbids the version ff. Version 0 has exactly four fields, and a later one may have more.
         if version == 0xff || (version == 0 && fields.next().is_some()) {
             return None;
         }
-        Some(Self { flags: flags as u8 & (SAMPLED | RANDOM), ..Self::new(trace_id, span_id as u64, false)? })
+        let mut context = Self::new(trace_id, span_id as u64, false)?;
+        // It is passed on as version 0, where flags that are not known must be zero.
+        context.flags = flags as u8 & (SAMPLED | RANDOM);
+        Some(context)
     }
 
     /// The context that a message carries, if it has a valid one.
@@ -59,6 +64,7 @@ impl TraceContext {
     /// Has a message carry this context, in place of any other.
     #[must_use]
     pub fn attach_to<'a>(&self, message: Outgoing<'a>) -> Outgoing<'a> {
+        // A `tracestate` that the message has already is of another trace, so it is overwritten even by an empty one.
         let needs_state = !self.trace_state.is_empty() || message.properties().any(|(name, _)| name == STATE);
         let message = message.property(PARENT, self.to_string());
         if needs_state { message.property(STATE, self.trace_state.clone()) } else { message }
@@ -85,7 +91,8 @@ impl TraceContext {
     }
 
     pub(super) fn in_properties<'a>(properties: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Self> {
-        let (mut parent, mut state) = ("", "");
+        let mut parent = "";
+        let mut state = "";
         for (name, value) in properties {
             match name {
                 PARENT => parent = value,
@@ -101,6 +108,15 @@ impl fmt::Display for TraceContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id, self.span_id, self.flags)
     }
+}
+
+/// Reads exactly that many digits. The standard allows only lower case, and `from_str_radix` would also take upper case
+/// and a sign.
+fn hex_field(field: &str, digits: usize) -> Option<u128> {
+    if field.len() != digits || !field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+        return None;
+    }
+    u128::from_str_radix(field, 16).ok()
 }
 
 const PARENT: &str = "traceparent";

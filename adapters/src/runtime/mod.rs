@@ -1,5 +1,8 @@
 //! What the client needs of an async runtime. Cargo features give `Tokio`, `Smol` and `Background`, and any other can
 //! be added.
+//!
+//! A runtime gives only tasks, timers and sockets. All else is written once, above the [`Runtime`] trait, so the client
+//! behaves alike on each.
 
 #[cfg(feature = "blocking")]
 mod background;
@@ -46,9 +49,26 @@ pub trait Runtime: Debug + Send + Sync + 'static {
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
 
     /// Opens a TCP connection, with Nagle's algorithm off.
+    ///
+    /// # Errors
+    ///
+    /// The system's. The client reports it as [`Connection`](crate::ErrorKind::Connection), if no other address works.
+    ///
+    /// # Cancel safety
+    ///
+    /// The client drops the future when another address has answered first, or time has run out. That must give up the
+    /// attempt, and close the socket.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
 
     /// A host's addresses. The default asks the system.
+    ///
+    /// # Errors
+    ///
+    /// The resolver's. The client reports it as [`Connection`](crate::ErrorKind::Connection).
+    ///
+    /// # Cancel safety
+    ///
+    /// The future can be dropped at any time. The default's look-up then runs to its end, and its answer is discarded.
     fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
         if let Ok(ip) = host.parse() {
             return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
@@ -107,20 +127,31 @@ pub(crate) fn blocking<R: Runtime + ?Sized, T: Send + 'static>(
     runtime: &R,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> BoxFuture<'static, io::Result<T>> {
-    struct Answer<T>(Arc<Slot<std::sync::Mutex<Option<T>>>>, Option<T>);
-    impl<T> Drop for Answer<T> {
-        fn drop(&mut self) {
-            self.0.fill(std::sync::Mutex::new(self.1.take()));
-        }
-    }
     let slot = Arc::new(Slot::default());
-    let answer = Answer(slot.clone(), None);
-    runtime.spawn_blocking(Box::new(move || {
-        let mut answer = answer;
-        answer.1 = Some(work());
-    }));
+    let answer = Answer { slot: slot.clone(), value: None };
+    runtime.spawn_blocking(Box::new(move || answer.give(work())));
     Box::pin(async move {
         let value = slot.filled().await.lock().ok().and_then(|mut value| value.take());
         value.ok_or_else(|| io::Error::other("blocking work did not run to its end"))
     })
+}
+
+/// Takes the result of [`blocking`] work to the task that waits for it. It fills the slot when it is dropped, with a
+/// value or without, so that task is also woken if the work panics or is never run.
+struct Answer<T> {
+    /// A slot only lends its value out. The mutex lets the waiting task take it.
+    slot: Arc<Slot<std::sync::Mutex<Option<T>>>>,
+    value: Option<T>,
+}
+
+impl<T> Answer<T> {
+    fn give(mut self, value: T) {
+        self.value = Some(value);
+    }
+}
+
+impl<T> Drop for Answer<T> {
+    fn drop(&mut self) {
+        self.slot.fill(std::sync::Mutex::new(self.value.take()));
+    }
 }

@@ -1,3 +1,5 @@
+//! The client's [`Runtime`] on smol: an executor, a timer, and a socket that is tuned to smol's reactor.
+
 use std::io::{self, IoSlice, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::pin::Pin;
@@ -11,8 +13,24 @@ use smol::{Async, Executor};
 use super::{BoxFuture, Runtime, Socket, Timer};
 
 /// The smol runtime.
+///
+/// ```
+/// use geminga::{Client, runtime::Smol};
+///
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+/// smol::block_on(async {
+///     let client = Client::new(Smol::global(), url)?;
+///     client.producer("greetings").await?.send("hello").await?;
+///     client.close().await
+/// })?;
+/// # Ok::<(), geminga::Error>(())
+/// ```
 #[derive(Clone, Debug)]
-pub struct Smol(Option<Weak<Executor<'static>>>);
+pub struct Smol(
+    /// The user's executor, or `None` for the global one.
+    Option<Weak<Executor<'static>>>,
+);
 
 impl Smol {
     /// Runs the client's tasks on smol's global executor.
@@ -37,7 +55,12 @@ impl Runtime for Smol {
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         match &self.0 {
             None => smol::spawn(task).detach(),
-            Some(executor) => executor.upgrade().map_or((), |executor| executor.spawn(task).detach()),
+            Some(executor) => {
+                // If the executor is gone, the task is dropped, as the trait asks.
+                if let Some(executor) = executor.upgrade() {
+                    executor.spawn(task).detach();
+                }
+            }
         }
     }
 
@@ -62,39 +85,58 @@ struct Alarm {
 
 impl Timer for Alarm {
     fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        if self.deadline.replace(deadline) != Some(deadline) {
+        if self.deadline != Some(deadline) {
+            self.deadline = Some(deadline);
             self.timer.set_at(deadline);
         }
-        Pin::new(&mut self.timer).poll(cx).map(|_| self.deadline = None)
+        ready!(Pin::new(&mut self.timer).poll(cx));
+        // A smol timer rings only once, so it must be set again even for the same deadline.
+        self.deadline = None;
+        Poll::Ready(())
     }
 }
 
-/// smol tries a read before it waits. After a read that left room, that system call nearly always finds nothing.
+/// A socket that guesses, from the last reads and writes, how to read next with the fewest system calls. A wrong guess
+/// costs only time.
 struct Stream {
     stream: Async<TcpStream>,
+    /// Whether the last read left room in its buffer, and so took all that had come. smol tries a read before it waits,
+    /// and after such a read that system call nearly always finds nothing. So the next read waits first.
     drained: bool,
-    /// Whether much was written since a read last had to wait. More is likely to follow, so the task comes back for
-    /// the answers by itself, once: a wait in smol's reactor costs five system calls and a change of threads.
+    /// Whether much was written since a read last found nothing. More is likely to follow, and the broker's answers
+    /// with it. A wait in smol's reactor costs five system calls and a change of threads, so the first read that finds
+    /// nothing does not wait there: it has the task polled again.
     streaming: bool,
+}
+
+impl Stream {
+    /// Reads what has come, without the reactor. If nothing has, it ends the streaming, and wakes the task at once.
+    fn poll_read_directly(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if !self.drained {
+            match self.stream.get_ref().read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+        self.streaming = false;
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn poll_read_by_reactor(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if self.drained {
+            ready!(self.stream.poll_readable(cx))?;
+        }
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
 }
 
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let count = if self.streaming {
-            let nothing = || Err(io::ErrorKind::WouldBlock.into());
-            match if self.drained { nothing() } else { self.stream.get_ref().read(buffer) } {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.streaming = false;
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                read => read?,
-            }
+            ready!(self.poll_read_directly(cx, buffer))?
         } else {
-            if self.drained {
-                ready!(self.stream.poll_readable(cx))?;
-            }
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?
+            ready!(self.poll_read_by_reactor(cx, buffer))?
         };
         self.drained = count < buffer.len();
         Poll::Ready(Ok(count))
@@ -112,10 +154,15 @@ impl AsyncWrite for Stream {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices));
-        // What the peer sent before it hung up is read next, and that cannot wait.
-        let is_much = written.as_ref().is_ok_and(|&count| count >= MUCH);
-        self.drained &= written.is_ok() && !is_much;
-        self.streaming |= is_much;
+        match written {
+            Ok(count) if count >= LARGE_WRITE => {
+                self.drained = false;
+                self.streaming = true;
+            }
+            Ok(_) => {}
+            // The peer has hung up. What it sent before that is read next, and that read cannot wait for the reactor.
+            Err(_) => self.drained = false,
+        }
         Poll::Ready(written)
     }
 
@@ -128,4 +175,5 @@ impl AsyncWrite for Stream {
     }
 }
 
-const MUCH: usize = 16 << 10;
+/// A write of this size is taken for the start of a stream of them.
+const LARGE_WRITE: usize = 16 << 10;

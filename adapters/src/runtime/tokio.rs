@@ -1,3 +1,5 @@
+//! The client's [`Runtime`] on tokio: its handle, and wrappers that give its timer and socket the client's traits.
+
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -12,6 +14,19 @@ use tokio::time::Sleep;
 use super::{BoxFuture, Runtime, Socket, Timer};
 
 /// A tokio runtime, which must have its I/O and time drivers on.
+///
+/// ```
+/// use geminga::{Client, runtime::Tokio};
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let url = broker.url();
+///     let client = Client::new(Tokio::current(), url)?;
+///     client.producer("greetings").await?.send("hello").await?;
+///     client.close().await
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Tokio(Handle);
 
@@ -29,10 +44,13 @@ impl Tokio {
 
 impl Runtime for Tokio {
     fn now(&self) -> Instant {
+        // A test can pause and advance tokio's clock, and the client's deadlines must go by the same clock as its
+        // timers.
         tokio::time::Instant::now().into_std()
     }
 
     fn timer(&self) -> Box<dyn Timer> {
+        // A `Sleep` belongs to the runtime that it is made in, and the caller may be in none, or in another.
         let _inside = self.0.enter();
         Box::new(Alarm(Box::pin(tokio::time::sleep(std::time::Duration::ZERO))))
     }
@@ -65,6 +83,7 @@ impl Timer for Alarm {
     }
 }
 
+/// tokio has I/O traits of its own, and a [`Socket`] has those of `futures-io`.
 struct Stream(TcpStream);
 
 impl futures_io::AsyncRead for Stream {

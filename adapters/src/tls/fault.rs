@@ -1,15 +1,22 @@
-//! Naming the cause of a TLS failure.
+//! Turns a failure of rustls into an error with a [`TlsFault`] to match on, and a text that says what to do about it.
+//!
+//! The kind also decides whether the client dials again. A TLS fault does not pass by itself, so what may be only an
+//! outage is given the kind `Connection` instead.
 
 use std::{fmt, io};
 
 use futures_rustls::rustls::{self, AlertDescription, CertificateError};
-
-use crate::{Error, ErrorKind, TlsFault};
+use geminga_core::{Error, ErrorKind, TlsFault};
 
 pub(super) fn bad_material(text: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Tls(TlsFault::Material), text)
 }
 
+pub(super) fn bad_setting(text: &str) -> Error {
+    Error::new(ErrorKind::InvalidSettings, text)
+}
+
+/// Names what ended a handshake.
 pub(super) fn in_handshake(error: &io::Error) -> Error {
     use CertificateError::*;
     let Some(cause) = cause(error) else {
@@ -48,8 +55,11 @@ pub(super) fn in_handshake(error: &io::Error) -> Error {
     Error::new(ErrorKind::Tls(fault), format_args!("{text} ({cause})"))
 }
 
-/// In TLS 1.3 the client's handshake is over before the server has judged its certificate, so the verdict comes in
-/// place of the first data. Apache Pulsar's binary port calls an untrusted certificate an internal error.
+/// Names what ended a connection after the handshake, and before the server sent any data.
+///
+/// In TLS 1.3 the client's handshake is over before the server has judged the client's certificate, so a refusal comes
+/// as an alert in place of the first data. Apache Pulsar's binary port sends the alert "internal error" for a
+/// certificate that it does not trust, so at this point that counts as a refusal too.
 pub(super) fn before_first_data(error: io::Error) -> io::Error {
     match cause(&error) {
         Some(cause @ rustls::Error::AlertReceived(alert))
@@ -96,3 +106,26 @@ const VERSION_1: &str = "the server's certificate, or one in its chain, is of X.
 const AUTHORITY: &str = "the server's certificate is marked as an authority: trust that very certificate, or reissue it \
     with basicConstraints=CA:FALSE";
 const REJECTED: &str = "the server wants a client certificate, or did not accept ours";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn alert(alert: AlertDescription) -> io::Error {
+        io::Error::new(io::ErrorKind::InvalidData, rustls::Error::AlertReceived(alert))
+    }
+
+    #[test]
+    fn an_internal_error_is_an_outage_in_the_handshake_and_a_refusal_after_it() {
+        assert_eq!(in_handshake(&alert(AlertDescription::InternalError)).kind(), ErrorKind::Connection);
+        let after = Error::from(before_first_data(alert(AlertDescription::InternalError)));
+        assert_eq!(after.kind(), ErrorKind::Tls(TlsFault::IdentityRejected));
+    }
+
+    #[test]
+    fn a_lost_connection_is_no_fault_of_tls() {
+        let reset = || io::Error::from(io::ErrorKind::ConnectionReset);
+        assert_eq!(in_handshake(&reset()).kind(), ErrorKind::Connection);
+        assert_eq!(Error::from(before_first_data(reset())).kind(), ErrorKind::Connection);
+    }
+}

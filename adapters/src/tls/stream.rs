@@ -1,30 +1,40 @@
-//! A TLS connection as a socket. rustls reads a few KiB at a time and yields one record at a time, so both of its
-//! sides are widened: there is one system call, and one visit to the client, for many records.
+//! A TLS connection as a socket.
+//!
+//! rustls yields one record at a time, and each read that returns costs a turn with the client's lock. So a read here
+//! gathers all the records that have come. [`ReadAhead`] saves system calls in the same way on the other side of
+//! rustls.
 
 use std::io::{self, IoSlice};
-use std::ops::Range;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_rustls::client::TlsStream;
 
 use super::fault::before_first_data;
-use crate::runtime::Socket;
+use super::read_ahead::ReadAhead;
 
 pub(super) struct Stream {
-    tls: TlsStream<Buffered>,
+    tls: TlsStream<ReadAhead>,
+    /// Whether the server has sent any data. Until it has, a failure may be its refusal of our certificate.
     has_read: bool,
-    /// What ended a read that already had data to give.
+    /// What ended a read that already had data to give. The data is given first, and this by the next read.
     failure: Option<io::Error>,
 }
 
 impl Stream {
-    pub(super) fn new(tls: TlsStream<Buffered>) -> Self {
+    pub(super) fn new(tls: TlsStream<ReadAhead>) -> Self {
         Self { tls, has_read: false, failure: None }
     }
 
-    /// A server that turns our certificate down hangs up, and a write may notice that before a read finds its alert.
+    /// Whether all that has come is decrypted and handed over, so that another read would only be a system call.
+    fn is_drained(&self) -> bool {
+        let (read_ahead, connection) = self.tls.get_ref();
+        read_ahead.is_empty() && connection.wants_read()
+    }
+
+    /// The best reason for a failed write. A server that refuses our certificate sends an alert and hangs up. A write
+    /// may notice the hang-up before any read has found the alert, so this looks for one.
     fn explain(&mut self, cx: &mut Context<'_>, error: io::Error) -> io::Error {
         if self.has_read {
             return error;
@@ -43,17 +53,26 @@ impl AsyncRead for Stream {
             match Pin::new(&mut self.tls).poll_read(cx, &mut buffer[filled..]) {
                 Poll::Pending if filled == 0 => return Poll::Pending,
                 Poll::Pending | Poll::Ready(Ok(0)) => break,
-                Poll::Ready(Ok(count)) => (filled, self.has_read) = (filled + count, true),
-                // Brokers hang up without a closing alert. Frames carry their length, so nothing is cut unnoticed.
+                Poll::Ready(Ok(count)) => {
+                    filled += count;
+                    self.has_read = true;
+                }
+                // Brokers hang up without TLS's closing alert, so that counts as an ordinary end. The alert is there to
+                // show that nothing was cut off, and a frame shows that by its own length.
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => break,
                 Poll::Ready(Err(error)) if self.has_read => self.failure = Some(error),
                 Poll::Ready(Err(error)) => self.failure = Some(before_first_data(error)),
             }
-            if self.tls.get_ref().0.unread.is_empty() && self.tls.get_ref().1.wants_read() {
+            if self.is_drained() {
                 break;
             }
         }
-        Poll::Ready(self.failure.take_if(|_| filled == 0).map_or(Ok(filled), Err))
+        if filled == 0
+            && let Some(failure) = self.failure.take()
+        {
+            return Poll::Ready(Err(failure));
+        }
+        Poll::Ready(Ok(filled))
     }
 }
 
@@ -78,56 +97,3 @@ impl AsyncWrite for Stream {
         Pin::new(&mut self.tls).poll_close(cx)
     }
 }
-
-pub(super) struct Buffered {
-    socket: Box<dyn Socket>,
-    buffer: Vec<u8>,
-    unread: Range<usize>,
-}
-
-impl Buffered {
-    pub(super) fn new(socket: Box<dyn Socket>) -> Self {
-        Self { socket, buffer: vec![0; FIRST_READ], unread: 0..0 }
-    }
-}
-
-impl AsyncRead for Buffered {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
-        let Self { socket, buffer, unread } = &mut *self;
-        if unread.start == unread.end {
-            if unread.end == buffer.len() {
-                buffer.resize(LARGEST_READ.min(2 * buffer.len()), 0);
-            }
-            *unread = 0..ready!(Pin::new(socket).poll_read(cx, buffer))?;
-        }
-        let count = unread.len().min(out.len());
-        out[..count].copy_from_slice(&buffer[unread.start..][..count]);
-        unread.start += count;
-        Poll::Ready(Ok(count))
-    }
-}
-
-impl AsyncWrite for Buffered {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_close(cx)
-    }
-}
-
-const FIRST_READ: usize = 8 << 10;
-const LARGEST_READ: usize = 128 << 10;

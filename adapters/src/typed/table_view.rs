@@ -1,26 +1,53 @@
-//! A topic as a map of values.
+//! The typed table view, which is a topic as a map of values, and the stream of its changes.
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
 use geminga_core::schema::Schema;
+use geminga_core::{Error, Message, TableChange};
 
 use super::typed_handle;
-use crate::{Error, Message, TableChange, TableChanges, TableView};
+use crate::{TableChanges, TableView};
 
-/// A [`TableView`] of values, which it dereferences to for all but getting them. It keeps messages, and decodes one each
-/// time that it is asked for.
+/// A [`TableView`] of values, which it dereferences to for all but getting them. It keeps messages, and decodes one
+/// each time that it is asked for.
+///
+/// ```
+/// use geminga::{Outgoing, schema::Schema};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let producer = client.typed_producer("prices", Schema::int64()).await?;
+/// producer.send_with(&3, Outgoing::default().key("tea")).await?;
+/// producer.send_with(&4, Outgoing::default().key("tea")).await?;
+///
+/// let prices = client.typed_table_view("prices", Schema::int64()).await?;
+/// assert_eq!(prices.get("tea")?, Some(4));
+/// # client.close().await
+/// # }
+/// ```
 pub struct TypedTableView<T> {
-    pub(super) raw: TableView,
-    pub(super) schema: Schema<T>,
+    raw: TableView,
+    schema: Schema<T>,
 }
 
 typed_handle!(TypedTableView, TableView,);
 
 impl<T: 'static> TypedTableView<T> {
-    /// The key's latest value. One that does not decode is an error, and never an older value.
+    pub(super) fn new(raw: TableView, schema: Schema<T>) -> Self {
+        Self { raw, schema }
+    }
+
+    /// The key's latest value.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) if the key's latest message does not decode. An older value is never given
+    /// in its place.
     pub fn get(&self, key: &str) -> Result<Option<T>, Error> {
         self.raw.get(key).map(|message| self.schema.decode(&message)).transpose()
     }
@@ -31,6 +58,10 @@ impl<T: 'static> TypedTableView<T> {
     }
 
     /// Follows changes from now on. With `existing`, every present key comes first, so that nothing falls in between.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`TableView::changes`].
     pub fn changes(&self, existing: bool) -> Result<TypedTableChanges<T>, Error> {
         Ok(TypedTableChanges { raw: self.raw.changes(existing)?, schema: self.schema.clone() })
     }
@@ -72,14 +103,27 @@ pub struct TypedTableChanges<T> {
 }
 
 impl<T: 'static> TypedTableChanges<T> {
-    /// Waits for the next change. If the future is dropped, none is lost.
+    /// Waits for the next change.
+    ///
+    /// # Errors
+    ///
+    /// [`Schema`](crate::ErrorKind::Schema) for a message that does not decode, after which the changes go on.
+    /// Otherwise, those of [`TableChanges::recv`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, no change is lost.
     pub async fn recv(&mut self) -> Result<TypedTableChange<T>, Error> {
         let change = self.raw.recv().await?;
         self.decode(change)
     }
 
     fn decode(&self, raw: TableChange) -> Result<TypedTableChange<T>, Error> {
-        Ok(TypedTableChange { value: raw.message().map(|message| self.schema.decode(message)).transpose()?, raw })
+        let value = match raw.message() {
+            Some(message) => Some(self.schema.decode(message)?),
+            None => None,
+        };
+        Ok(TypedTableChange { raw, value })
     }
 }
 
@@ -87,7 +131,8 @@ impl<T: 'static> Stream for TypedTableChanges<T> {
     type Item = Result<TypedTableChange<T>, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        Pin::new(&mut self.raw).poll_next(cx).map(|next| Some(next?.and_then(|change| self.decode(change))))
+        let next = ready!(Pin::new(&mut self.raw).poll_next(cx));
+        Poll::Ready(next.map(|change| self.decode(change?)))
     }
 }
 
