@@ -12,7 +12,7 @@ use geminga_proto::internal::pb;
 use zeroize::Zeroizing;
 
 use crate::ids::CallId;
-use crate::options::{from_pairs, to_pairs};
+use crate::properties::{from_pairs, to_pairs};
 
 /// Asks for a fresh [`SealingKey`], wrapped for each of a producer's recipients.
 #[derive(Clone, Debug)]

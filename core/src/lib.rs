@@ -94,11 +94,13 @@ mod participation;
 mod partition_count;
 mod position;
 mod producer;
+mod properties;
 mod query;
 mod quirks;
 mod random;
 mod registry;
 mod request;
+mod retry;
 mod route;
 mod saved_position;
 #[cfg(feature = "schema")]

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use geminga_proto::TopicName;
 
-use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::Error;
 use crate::ids::CallId;
 use crate::net::Lookup;
+use crate::retry::Retry;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::Timer;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::internal::pb;
 
-use crate::options::{from_pairs, set_pair, to_pairs};
+use crate::properties::{from_pairs, set_pair, to_pairs};
 
 /// A schema as the broker stores it: a type, a definition and properties. Cloning is cheap.
 ///

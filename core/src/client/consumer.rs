@@ -1,3 +1,5 @@
+//! The public calls of one consumer or reader.
+
 use std::time::Duration;
 
 use geminga_proto::{MessageId, TopicName};
@@ -5,9 +7,53 @@ use geminga_proto::{MessageId, TopicName};
 use super::Client;
 use crate::consumer::{AckType, Consumer};
 use crate::context::Cx;
-use crate::{Clock, ConsumerId, Error, Message, OperationId, Output, SavedPosition, StartAt, Status, TransactionId};
+use crate::entry::Message;
+use crate::error::Error;
+use crate::event::{Output, Status};
+use crate::ids::{ConsumerId, OperationId, TransactionId};
+use crate::options::StartAt;
+use crate::saved_position::SavedPosition;
+use crate::time::Clock;
 
 /// One consumer's or reader's operations, from [`Client::consumer`].
+///
+/// A call that gives an [`OperationId`] has only started. [`Event::Done`](crate::Event::Done) brings its outcome, within
+/// the operation timeout.
+///
+/// ```
+/// use std::time::{Instant, SystemTime};
+///
+/// use geminga_core::{Client, ConsumerId, ConsumerOptions, Error};
+///
+/// /// What an event loop does on `Event::Readable`: receive until there is nothing, as no event comes before that.
+/// fn on_readable(client: &mut Client, id: ConsumerId) -> Result<(), Error> {
+///     let clock = (Instant::now(), SystemTime::now());
+///     let mut consumer = client.consumer(id)?;
+///     while let Some(message) = consumer.recv(&clock)? {
+///         match std::str::from_utf8(message.payload()) {
+///             Ok(text) => {
+///                 println!("{text}");
+///                 consumer.ack(&clock, message.id())?;
+///             }
+///             Err(_) => consumer.nack(&clock, message.id())?,
+///         }
+///     }
+///     Ok(())
+/// }
+///
+/// let clock = (Instant::now(), SystemTime::now());
+/// let mut client = Client::new(&clock, "pulsar://localhost:6650", 7)?;
+/// let id = client.open_consumer(&clock, ConsumerOptions::new("orders", "billing"))?;
+/// on_readable(&mut client, id)?;
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Each call that can fail does so if the consumer is not open: with
+/// [`InvalidCall`](crate::ErrorKind::InvalidCall) before it has opened, with [`Closed`](crate::ErrorKind::Closed) once it
+/// is closing, and with the cause if it has failed. Acks and nacks are still taken while it drains. A call that fails has
+/// changed nothing.
 #[derive(Debug)]
 pub struct ConsumerRef<'a> {
     client: &'a mut Client,
@@ -25,6 +71,10 @@ impl<'a> ConsumerRef<'a> {
     /// An error about [one message](Error::unreadable), a [skip](crate::ErrorKind::Skipped), one lost topic of several or
     /// a refused dead letter comes once, and receiving goes on. Others, and the
     /// [end](crate::ErrorKind::EndOfTopic), repeat.
+    ///
+    /// # Errors
+    ///
+    /// Those above. Before the consumer has opened, it gives `None`.
     #[inline(always)]
     pub fn recv(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
         if let Some(message) = self.client.receive_quietly(self.id) {
@@ -36,6 +86,12 @@ impl<'a> ConsumerRef<'a> {
     /// Queues an ack. It goes out with others, and nothing says whether it arrived; if not, the message comes again.
     ///
     /// On a reader that [tracks work](crate::ReaderOptions::track_work), this marks the message as done.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) for
+    /// an id whose ack the broker would ignore: one that is no message's, one from another consumer that was not
+    /// [located](Self::locate), or one of a chunked message that this consumer does not hold.
     #[inline(always)]
     pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
         if self.client.ack_quietly(self.id, &id) {
@@ -45,27 +101,50 @@ impl<'a> ConsumerRef<'a> {
     }
 
     /// Queues an ack for each id, or for none if one is refused.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
     pub fn ack_all(&mut self, clock: &impl Clock, ids: &[MessageId]) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.ack_all(cx, ids))
     }
 
     /// Queues an ack for this message and all before it in its partition. Exclusive and Failover only.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack), and [`InvalidCall`](crate::ErrorKind::InvalidCall) on a Shared or Key_Shared
+    /// subscription.
     pub fn ack_cumulative(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.ack(cx, id, AckType::Cumulative))
     }
 
     /// Sends acks at once; the operation ends when the broker has handled them. For part of a batch, that has an effect
     /// only if the broker has batch-index acks on.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack), and [`InvalidCall`](crate::ErrorKind::InvalidCall) on a reader, or if the message's
+    /// topic is no longer read.
     pub fn ack_confirmed(&mut self, clock: &impl Clock, ids: &[MessageId]) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, ids, AckType::Individual, None))
     }
 
     /// As [`ack_confirmed`](Self::ack_confirmed), for a cumulative ack.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack_confirmed`](Self::ack_confirmed) and [`ack_cumulative`](Self::ack_cumulative).
     pub fn ack_cumulative_confirmed(&mut self, clock: &impl Clock, id: MessageId) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.ack_confirmed(cx, &[id], AckType::Cumulative, None))
     }
 
     /// Acknowledges within a transaction. The commit waits for the operation, and fails if it does.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack_confirmed`](Self::ack_confirmed), [`InvalidCall`](crate::ErrorKind::InvalidCall) on a
+    /// non-persistent topic, and the transaction's own error if it has ended or cannot be committed.
     pub fn ack_in(
         &mut self,
         clock: &impl Clock,
@@ -76,6 +155,11 @@ impl<'a> ConsumerRef<'a> {
     }
 
     /// As [`ack_in`](Self::ack_in), for a cumulative ack.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack_in`](Self::ack_in) and [`ack_cumulative`](Self::ack_cumulative), and
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if the ack would cover chunks of a later message.
     pub fn ack_cumulative_in(
         &mut self,
         clock: &impl Clock,
@@ -97,11 +181,20 @@ impl<'a> ConsumerRef<'a> {
     ///
     /// Here only this message is handed over again. The broker redelivers whole entries, so another consumer may also
     /// get the unacknowledged rest of its batch.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) on
+    /// a reader, or for an id from another consumer that was not [located](Self::locate).
     pub fn nack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.nack(cx, id, None))
     }
 
     /// As [`nack`](Self::nack), with this delay.
+    ///
+    /// # Errors
+    ///
+    /// As for [`nack`](Self::nack).
     pub fn retry_after(&mut self, clock: &impl Clock, id: MessageId, delay: Duration) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.nack(cx, id, Some(delay)))
     }
@@ -111,11 +204,22 @@ impl<'a> ConsumerRef<'a> {
     ///
     /// It works on any message that is not acknowledged, even after a nack or a lost connection. An error says that no
     /// copy is made. One that cannot be stored is tried again, shows in the status, and fails the close.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) if
+    /// it has no policy, if the message is acknowledged or on its way to the retry topic, or if its bytes, some of its
+    /// chunks or its schema are not at hand.
     pub fn dead_letter(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
         self.run(clock, |_, consumer| consumer.dead_letter(id))
     }
 
     /// Has every message that is not acknowledged delivered again, at once.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) on
+    /// a reader.
     pub fn redeliver_all(&mut self, clock: &impl Clock) -> Result<(), Error> {
         self.run(clock, |cx, consumer| consumer.redeliver_all(cx))
     }
@@ -132,36 +236,69 @@ impl<'a> ConsumerRef<'a> {
 
     /// Moves the whole subscription. Nothing that was fetched before is handed over after this call, and the next
     /// message is the target. One seek can run at a time.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) if
+    /// a seek is in progress, if a topic is non-persistent, or for an id that is not from one of its topics.
     pub fn seek(&mut self, clock: &impl Clock, to: &StartAt) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.seek(cx, to))
     }
 
     /// Asks for each partition's last message, as [`Output::LastIds`].
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) if
+    /// a topic is non-persistent.
     pub fn last_ids(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.last_ids(cx))
     }
 
     /// Asks for the broker's view of this consumer, as [`Output::Stats`].
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors).
     pub fn stats(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.stats(cx))
     }
 
     /// Asks whether a reader would get something without a new publish, as [`Output::Available`].
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors), and with [`InvalidCall`](crate::ErrorKind::InvalidCall) if
+    /// it is no reader or a topic is non-persistent.
     pub fn has_available(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.has_available(cx))
     }
 
     /// Where a reader stands.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if it is no reader.
     pub fn position(&self) -> Result<SavedPosition, Error> {
         self.get()?.position()
     }
 
     /// Ties an id that was parsed, or that another consumer received, to one of this consumer's topics.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if `topic` is no topic's name, and
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if the consumer does not read it, or the id is from another
+    /// partition.
     pub fn locate(&self, topic: &str, id: MessageId) -> Result<MessageId, Error> {
         self.get()?.locate(topic, id)
     }
 
     /// Deletes the subscription, and closes. With other consumers attached that fails, unless it is forced.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the consumer [is not open](Self#errors).
     pub fn unsubscribe(&mut self, clock: &impl Clock, force: bool) -> Result<OperationId, Error> {
         self.run(clock, |cx, consumer| consumer.unsubscribe(cx, force))
     }

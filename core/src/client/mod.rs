@@ -7,6 +7,8 @@ mod producer;
 mod producer_set;
 mod quiet;
 #[cfg(test)]
+mod receive_paths;
+#[cfg(test)]
 mod send_paths;
 mod table_view;
 mod waiting;

@@ -1,10 +1,33 @@
+//! The public calls of one table view.
+
 use super::Client;
-use crate::consumer::Table;
-use crate::{Clock, ConsumerId, Error, Message, OperationId, TableChange, WatchId};
+use crate::consumer::{Table, TableChange};
+use crate::entry::Message;
+use crate::error::Error;
+use crate::ids::{ConsumerId, OperationId, WatchId};
+use crate::time::Clock;
 
 /// One table view's contents, from [`Client::table_view`]: the latest message of each key.
 ///
 /// Messages without a key are ignored, and an empty or null payload deletes its key. Binary keys are in base64.
+///
+/// ```
+/// use std::time::{Instant, SystemTime};
+///
+/// use geminga_core::Client;
+///
+/// let clock = (Instant::now(), SystemTime::now());
+/// let mut client = Client::new(&clock, "pulsar://localhost:6650", 7)?;
+/// let id = client.open_table_view(&clock, "prices")?;
+/// let watch = client.table_view(id)?.watch(true);
+///
+/// // On each `Event::Readable` for `id`:
+/// let mut prices = client.table_view(id)?;
+/// while let Some(change) = prices.next_change(watch)? {
+///     println!("{} is now {:?}", change.key(), change.message().map(|message| message.payload()));
+/// }
+/// # Ok::<(), geminga_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct TableViewRef<'a> {
     client: &'a mut Client,
@@ -41,6 +64,11 @@ impl<'a> TableViewRef<'a> {
     }
 
     /// The operation ends once the view has all that was published before this call.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the view [is not open](crate::ConsumerRef#errors). The operation fails if an update could not be
+    /// read.
     pub fn refresh(&mut self, clock: &impl Clock) -> Result<OperationId, Error> {
         let refresh =
             self.client.run(clock, |cx, parts| parts.with_consumer(cx, self.id, |cx, consumer| consumer.refresh(cx)));
@@ -58,6 +86,11 @@ impl<'a> TableViewRef<'a> {
 
     /// The next change. After `None`, [`Event::Readable`](crate::Event::Readable) says when to try again. A message that
     /// could not be read comes as an error, once.
+    ///
+    /// # Errors
+    ///
+    /// That error, [`Closed`](crate::ErrorKind::Closed) if the watch or the view is closed, and the cause if the view
+    /// has failed.
     pub fn next_change(&mut self, watch: WatchId) -> Result<Option<TableChange>, Error> {
         self.client.parts.consumers.get_mut(&self.id).ok_or_else(|| Error::closed("table view"))?.next_change(watch)
     }

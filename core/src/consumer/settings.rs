@@ -70,7 +70,7 @@ pub(super) struct FastPaths {
 
 impl FastPaths {
     /// Every option is named here, so that a new one does not compile until someone has decided what it means for the
-    /// fast paths. The property test in `client/consumer/tests.rs` checks the decisions.
+    /// fast paths. The property test in `client/receive_paths.rs` checks the decisions.
     fn allowed_by(options: &ConsumerOptions, reader: Option<ReaderMode>) -> Self {
         let ConsumerOptions {
             // It starts a clock at each hand-over.

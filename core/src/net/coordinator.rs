@@ -11,7 +11,8 @@ use super::connections::Connections;
 use super::handshake::Phase;
 #[cfg(feature = "http-lookup")]
 use super::http::{self, HttpRequest, RestAnswer};
-use super::link::{Lane, Tick};
+use super::lane::Lane;
+use super::link::Tick;
 use super::lookup::{Lookup, LookupAttempt, Step};
 use super::peer::Peer;
 use super::redial::{Redial, Setback};

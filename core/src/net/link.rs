@@ -10,6 +10,7 @@ use super::handshake::{Handshake, Phase, endless_challenges};
 #[cfg(feature = "http-lookup")]
 use super::http::HttpQueue;
 use super::keep_alive::KeepAlive;
+use super::lane::Lane;
 use super::transmit::Transmit;
 use crate::credentials::Credentials;
 use crate::error::Error;
@@ -275,17 +276,6 @@ impl Link {
             _ => Tick::Next(next),
         }
     }
-}
-
-/// Tells apart the links of one route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Lane {
-    /// Producers and consumers are spread over as many of these as the options allow. Lookups share the first.
-    Traffic(u32),
-    /// A namespace's listing is one frame of any size, so it has a link of its own with a higher limit.
-    Listings,
-    /// Lookups that have left the link that they shared with messages: see [`Redial`](super::redial::Redial).
-    Lookups,
 }
 
 /// What becomes of a link whose timer has rung.

@@ -48,6 +48,7 @@ mod handshake;
 mod http;
 mod inbound;
 mod keep_alive;
+mod lane;
 mod link;
 mod lookup;
 mod peer;

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::link::{Lane, Link};
+use super::lane::Lane;
+use super::link::Link;
 use crate::ids::LinkId;
 use crate::route::Route;
 

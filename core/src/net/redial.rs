@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::link::Lane;
+use super::lane::Lane;
 use crate::time::Time;
 
 /// One name often stands for several brokers, and a connection stays with the broker that took it. Asking again on the

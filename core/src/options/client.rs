@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{require, set_pair};
+use super::require;
 use crate::backoff::Backoff;
 use crate::credentials::Credentials;
 use crate::error::Error;
+use crate::properties::set_pair;
 
 /// Settings for a whole client.
 ///

@@ -128,14 +128,14 @@ macro_rules! intake_setters {
         /// Adds a label that the topic's statistics show for this consumer.
         #[must_use]
         pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-            $crate::options::set_pair(&mut self.$($path).+.properties, name.into(), value.into());
+            $crate::properties::set_pair(&mut self.$($path).+.properties, name.into(), value.into());
             self
         }
 
         /// Adds a label to the subscription, if this creates it.
         #[must_use]
         pub fn subscription_property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-            $crate::options::set_pair(&mut self.$($path).+.subscription_properties, name.into(), value.into());
+            $crate::properties::set_pair(&mut self.$($path).+.subscription_properties, name.into(), value.into());
             self
         }
     };

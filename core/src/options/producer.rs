@@ -5,10 +5,11 @@ use std::time::Duration;
 use geminga_proto::internal::compress::level_range;
 use geminga_proto::{Compression, TopicName};
 
-use super::{require, set_pair};
+use super::require;
 use crate::cipher;
 use crate::error::Error;
 use crate::producer::{KeyHash, Router, Routing};
+use crate::properties::set_pair;
 use crate::schema_info::{SchemaInfo, SchemaKind};
 
 /// Settings for a producer. They are checked when it is opened. A topic's name converts to the defaults for that topic.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::encryptor::Encryptor;
-use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind, KeyFault};
 use crate::ids::CallId;
 use crate::keys::{SealingKey, WrapKey};
 use crate::options::Encryption;
 use crate::request::Request;
+use crate::retry::Retry;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 use crate::timers::Alarm;

@@ -6,7 +6,8 @@ use geminga_proto::internal::entry::DEFAULT_MAX_MESSAGE_SIZE;
 use geminga_proto::internal::pb;
 
 use super::send_queue::Limit;
-use crate::options::{AccessMode, ProducerOptions, to_pairs};
+use crate::options::{AccessMode, ProducerOptions};
+use crate::properties::to_pairs;
 use crate::schema_info::SchemaInfo;
 
 /// What makes each later attachment the same producer in the broker's eyes, and the terms of the latest one.

@@ -5,11 +5,11 @@ mod existence;
 use geminga_proto::{ServiceUrl, TopicName};
 
 use self::existence::Next;
-use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::Error;
 use crate::ids::CallId;
 use crate::net::Lookup;
+use crate::retry::Retry;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::Time;
 

@@ -10,12 +10,12 @@ use geminga_proto::internal::pb;
 
 use super::coordinators::Coordinators;
 use super::ending::{Action, Ending, Outcome, Verdict, unknown};
-use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
 use crate::event::{Event, Opened, Output, State, Status};
 use crate::ids::{CallId, Handle, LinkId, OperationId, TransactionId};
 use crate::participation::{Resource, Transactions};
+use crate::retry::Retry;
 use crate::signal::{Reply, Signal, Target};
 use crate::time::{Time, millis};
 use crate::timers::Timer;

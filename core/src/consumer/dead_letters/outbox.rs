@@ -6,7 +6,6 @@ use geminga_proto::{ErrorCode, TopicName};
 
 use super::letter::Letter;
 use crate::NotAccepted;
-use crate::backoff::Retry;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{BatchId, ProducerId};
@@ -15,6 +14,7 @@ use crate::options::{Batching, Chunking, Encryption, ProducerOptions};
 use crate::producer::Producer;
 use crate::query::{Progress, Query};
 use crate::registry::Registry;
+use crate::retry::Retry;
 use crate::schema_info::SchemaInfo;
 use crate::signal::{Reply, Signal, Target};
 use crate::timers::Alarm;

@@ -6,8 +6,9 @@ use geminga_proto::internal::pb::command_subscribe::SubType;
 
 use crate::consumer::identity::{Identity, Origin};
 use crate::consumer::settings::Settings;
-use crate::options::{ConsumerOptions, InitialPosition, SubscriptionType, to_pairs};
+use crate::options::{ConsumerOptions, InitialPosition, SubscriptionType};
 use crate::position::to_wire;
+use crate::properties::to_pairs;
 use crate::schema_info::SchemaInfo;
 
 /// The command less its consumer id and request id. `initial` is where a new durable subscription starts, and `from`
