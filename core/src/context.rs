@@ -22,7 +22,8 @@ use crate::participation::{Gate, Transactions};
 use crate::random::Random;
 use crate::request::{CredentialsRequest, Request};
 use crate::route::Route;
-use crate::signal::{Reply, Target};
+use crate::signal::Reply;
+use crate::target::Target;
 use crate::time::{Clock, Time};
 use crate::timers::Alarm;
 

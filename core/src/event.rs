@@ -2,11 +2,12 @@
 
 use geminga_proto::{MessageId, TopicName};
 
+use crate::consumer_stats::ConsumerStats;
 use crate::error::Error;
 use crate::ids::{ConsumerId, Handle, OperationId, ProducerId, WaiterId};
 use crate::losses::Report;
+use crate::receipt::Settled;
 use crate::schema_info::SchemaInfo;
-use crate::{ConsumerStats, Settled};
 
 /// Something that has happened. Take events from [`Client::poll_event`](crate::Client::poll_event).
 ///

@@ -13,7 +13,8 @@ use crate::ids::{Handle, OperationId, SourceId};
 use crate::losses::Report;
 use crate::random::Random;
 use crate::request::Request;
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::{Clock, Time, to_millis};
 use crate::timers::Timers;
 

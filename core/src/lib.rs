@@ -98,6 +98,7 @@ mod properties;
 mod query;
 mod quirks;
 mod random;
+mod receipt;
 mod registry;
 mod request;
 mod retry;
@@ -108,6 +109,7 @@ pub mod schema;
 mod schema_info;
 mod shrink;
 mod signal;
+mod target;
 #[cfg(test)]
 mod testing;
 mod time;
@@ -133,9 +135,10 @@ pub use self::keys::{DataKey, SealingKey, UnwrapKey, WrapKey, WrappedKey};
 pub use self::net::{Inbound, Input, Transmit};
 pub use self::options::{
     AccessMode, Batching, Chunking, ClientOptions, ConsumerOptions, DeadLetter, DecryptionFailure, Encryption,
-    Failover, InitialPosition, KeyBatching, ProducerOptions, ReaderOptions, StartAt, SubscriptionType, TopicDomains,
+    Failover, InitialPosition, KeyBatching, KeyHash, ProducerOptions, ReaderOptions, Router, Routing, StartAt,
+    SubscriptionType, TopicDomains,
 };
-pub use self::producer::{Fate, KeyHash, NotAccepted, Router, Routing, SendError, Sent, Settled, Ticket};
+pub use self::receipt::{Fate, NotAccepted, SendError, Sent, Settled, Ticket};
 pub use self::request::{AuthStep, CredentialsRequest, Dial, Request};
 pub use self::saved_position::SavedPosition;
 pub use self::schema_info::{SchemaInfo, SchemaKind};

@@ -9,7 +9,8 @@ use crate::error::Error;
 use crate::ids::CallId;
 use crate::net::Lookup;
 use crate::retry::Retry;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Timer;
 

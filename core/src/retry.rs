@@ -2,7 +2,7 @@
 
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
-use crate::signal::Target;
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
 

@@ -5,34 +5,12 @@ use geminga_proto::{ServiceUrl, TopicName};
 
 use crate::error::Error;
 use crate::event::Event;
-use crate::ids::{CallId, ConsumerId, LinkId, OperationId, ProducerId, SourceId, TransactionId, WireId};
+use crate::ids::{CallId, LinkId, TransactionId, WireId};
 use crate::job::Finished;
 use crate::keys::{DataKey, SealingKey};
 use crate::route::Route;
 use crate::schema_info::SchemaInfo;
 use crate::timers::Alarm;
-
-/// Whom a signal or a timer is for. A signal for a target that is gone is dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Target {
-    /// The reply is of no interest.
-    Nobody,
-    Link(LinkId),
-    Call(CallId),
-    Cluster,
-    /// The deadlines of the senders that wait for room.
-    Line,
-    Producer(ProducerId),
-    Partition(ProducerId, u32),
-    Consumer(ConsumerId),
-    Source(ConsumerId, SourceId),
-    /// The dead-letter and retry copies of one consumer.
-    DeadLetters(ConsumerId),
-    Coordinators,
-    Coordinator(u32),
-    Transaction(TransactionId),
-    Query(OperationId),
-}
 
 /// What one part tells another.
 pub(crate) enum Signal {

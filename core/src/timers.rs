@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::signal::Target;
+use crate::target::Target;
 use crate::time::Time;
 
 /// The armed timers. Those for the same time ring in the order in which they were armed.

@@ -28,7 +28,8 @@ use crate::ids::{CallId, LinkId, WireId};
 use crate::net::Lookup;
 use crate::retry::Retry;
 use crate::route::Route;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 
 /// Once started, it is always attached, on its way there, waiting on a timer, or ended.

@@ -9,7 +9,8 @@ use crate::job::JobResult;
 use crate::keys::{DataKey, SealingKey, UnwrapKey, WrapKey};
 use crate::net::{Incoming, Input, Transmit};
 use crate::request::{CredentialsRequest, Request};
-use crate::signal::{Reply, Target};
+use crate::signal::Reply;
+use crate::target::Target;
 use crate::time::Clock;
 
 impl Client {

@@ -24,14 +24,18 @@ pub use self::producer::ProducerRef;
 pub use self::table_view::TableViewRef;
 use crate::consumer::{Consumer, Kind};
 use crate::context::{Cx, Shared};
+use crate::entry::Outgoing;
+use crate::error::Error;
+use crate::event::{Event, Status};
+use crate::ids::{ConsumerId, Handle, OperationId, ProducerId, TransactionId};
 use crate::net::Lookup;
+use crate::options::{ClientOptions, ConsumerOptions, ProducerOptions, ReaderOptions, TopicDomains};
 use crate::query::Query;
-use crate::signal::{Signal, Target};
+use crate::request::Request;
+use crate::signal::Signal;
+use crate::target::Target;
+use crate::time::Clock;
 use crate::transaction::Action;
-use crate::{
-    ClientOptions, Clock, ConsumerId, ConsumerOptions, Error, Event, Handle, OperationId, Outgoing, ProducerId,
-    ProducerOptions, ReaderOptions, Request, Status, TopicDomains, TransactionId,
-};
 
 /// A whole Pulsar client, without any I/O.
 ///

@@ -5,14 +5,16 @@ use rustc_hash::FxHashMap;
 use super::waiting::Waiting;
 use crate::consumer::Consumer;
 use crate::context::Cx;
+use crate::error::{Error, ErrorKind};
+use crate::event::{Done, Event, Output};
+use crate::ids::{ConsumerId, OperationId, ProducerId, ProducerSetId};
+use crate::options::ProducerOptions;
 use crate::producer::{Producer, ProducerSet};
 use crate::query::{Progress, Query};
 use crate::registry::Registry;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::transaction::TransactionClient;
-use crate::{
-    ConsumerId, Done, Error, ErrorKind, Event, OperationId, Output, ProducerId, ProducerOptions, ProducerSetId,
-};
 
 #[derive(Default)]
 pub(super) struct Parts {

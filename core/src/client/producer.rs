@@ -9,7 +9,8 @@ use crate::entry::Outgoing;
 use crate::error::Error;
 use crate::event::{Output, Status};
 use crate::ids::{OperationId, ProducerId, WaiterId};
-use crate::producer::{FlushUntil, NotAccepted, Producer, Ticket};
+use crate::producer::{FlushUntil, Producer};
+use crate::receipt::{NotAccepted, Ticket};
 use crate::time::Clock;
 
 /// One producer's operations, from [`Client::producer`].

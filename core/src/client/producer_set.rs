@@ -7,7 +7,8 @@ use crate::error::Error;
 use crate::ids::{OperationId, ProducerId, ProducerSetId};
 use crate::options::ProducerOptions;
 use crate::producer::{Producer, ProducerSet};
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::Clock;
 
 impl Client {

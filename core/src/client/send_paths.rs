@@ -13,8 +13,7 @@ use geminga_proto::{Compression, ErrorCode};
 use crate::entry::Outgoing;
 use crate::event::Event;
 use crate::ids::ProducerId;
-use crate::options::{Batching, Chunking, ClientOptions, Encryption, KeyBatching, ProducerOptions};
-use crate::producer::Routing;
+use crate::options::{Batching, Chunking, ClientOptions, Encryption, KeyBatching, ProducerOptions, Routing};
 use crate::random::Random;
 use crate::testing::{self, Pair};
 

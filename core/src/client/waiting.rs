@@ -7,9 +7,10 @@ use crate::error::{Error, ErrorKind};
 use crate::event::Event;
 use crate::ids::{ProducerId, WaiterId};
 use crate::memory::{Shortage, Standing};
-use crate::producer::{NotAccepted, Producer, Ticket};
+use crate::producer::Producer;
+use crate::receipt::{NotAccepted, Ticket};
 use crate::registry::Registry;
-use crate::signal::Target;
+use crate::target::Target;
 use crate::time::{Clock, Time};
 use crate::timers::{Alarm, Timer};
 

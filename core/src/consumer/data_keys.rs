@@ -11,7 +11,8 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::CallId;
 use crate::keys::{DataKey, UnwrapKey, WrappedKey};
 use crate::request::Request;
-use crate::signal::{Reply, Target};
+use crate::signal::Reply;
+use crate::target::Target;
 use crate::time::Time;
 
 /// Each encrypted entry carries its data key, wrapped with a public key. Unwrapping it is a request to the event loop,

@@ -10,7 +10,8 @@ use super::pattern_search::{Matches, PatternSearch, Searched};
 use crate::context::Cx;
 use crate::error::Error;
 use crate::partition_count::{Counted, PartitionCount};
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::Time;
 
 /// A coordinator below the consumer. It follows the partition count of each topic that is known by name, and searches

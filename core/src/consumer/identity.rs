@@ -8,7 +8,7 @@ use geminga_proto::{MessageId, ServiceUrl, TopicName};
 
 use crate::entry::{Entry, Form, Stored};
 use crate::ids::{ConsumerId, SourceId};
-use crate::signal::Target;
+use crate::target::Target;
 
 pub(super) struct Identity {
     pub(super) id: SourceId,

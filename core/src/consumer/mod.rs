@@ -71,7 +71,8 @@ use crate::options::StartAt;
 use crate::producer::Producer;
 use crate::registry::Registry;
 use crate::saved_position::SavedPosition;
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Timer;
 

@@ -13,7 +13,8 @@ use crate::context::Cx;
 use crate::error::Error;
 use crate::ids::{CallId, LinkId};
 use crate::query::{Progress, Query};
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Timer;
 

@@ -2,7 +2,7 @@
 
 use crate::ids::ConsumerId;
 use crate::options::{ConsumerOptions, Intake, SubscriptionType};
-use crate::signal::Target;
+use crate::target::Target;
 
 /// They are fixed when the consumer is opened.
 pub(super) struct Settings {

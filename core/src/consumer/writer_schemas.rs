@@ -10,7 +10,8 @@ use crate::context::Cx;
 use crate::entry::WriterSchema;
 use crate::net::Lookup;
 use crate::query::{Progress, Query};
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 
 /// An entry names only the version of its schema. One fetch runs at a time, however many entries wait, and its answer
 /// wakes all sources.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use geminga_proto::internal::metadata::{Fields, Metadata, OwnedProperties, Text};
 use geminga_proto::internal::pb;
 
-use crate::{SchemaInfo, TransactionId};
+use crate::ids::TransactionId;
+use crate::schema_info::SchemaInfo;
 
 /// What holds for a whole entry, so that only messages that agree on it share a batch.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,6 +5,7 @@
 //! frame becomes an [`Arrival`], [`Unpack`] undoes the packing, and each [`Message`] points into the result.
 
 mod arrival;
+mod body;
 mod damage;
 mod envelope;
 mod message;
@@ -16,11 +17,12 @@ mod unpack;
 mod writer_schema;
 
 pub(crate) use self::arrival::{Arrival, Shape};
+pub(crate) use self::body::Body;
 pub(crate) use self::damage::Damage;
 pub(crate) use self::envelope::{Envelope, Label};
 pub use self::message::{Ciphertext, Message};
 pub use self::outgoing::Outgoing;
-pub(crate) use self::outgoing::{Placement, SHARE_FROM};
+pub(crate) use self::outgoing::Placement;
 pub(crate) use self::pack::{MAX_CHUNKS, Pack, Packed, too_large};
 pub(crate) use self::received::{CARRIED_SCHEMA, Entry, Form, RETRIES};
 pub(crate) use self::stored::Stored;

@@ -9,8 +9,9 @@ use geminga_proto::internal::base64;
 use geminga_proto::internal::metadata::{Fields, Properties, Text};
 
 use super::envelope::{Encoding, Envelope, RawText};
+use crate::ids::TransactionId;
+use crate::schema_info::SchemaInfo;
 use crate::time::{event_time_from_wire, event_time_to_wire, to_millis};
-use crate::{SchemaInfo, TransactionId};
 
 /// A message to send: a payload, and any metadata.
 ///

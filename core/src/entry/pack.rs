@@ -7,8 +7,8 @@ use geminga_proto::Compression;
 use geminga_proto::internal::compress::compress;
 
 use crate::cipher::{self, TAG_LEN};
+use crate::error::{Error, ErrorKind};
 use crate::keys::SealingKey;
-use crate::{Error, ErrorKind};
 
 pub(crate) struct Pack {
     pub(crate) payload: Bytes,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::ids::{LinkId, WireId};
-use crate::signal::Target;
+use crate::target::Target;
 
 /// The ids that a broker may know. Each is valid on one link only.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::peer::{Feature, Peer};
 use crate::error::Error;
 use crate::ids::{CallId, LinkId};
 use crate::quirks;
-use crate::signal::Target;
+use crate::target::Target;
 use crate::timers::Timer;
 
 /// The calls that are open.

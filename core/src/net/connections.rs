@@ -18,7 +18,8 @@ use crate::io::Io;
 use crate::options::ClientOptions;
 use crate::request::{Dial, Request};
 use crate::route::Route;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 
 /// The links, with the calls and ids that use them. It keeps the three in step: a link counts its users, and when a

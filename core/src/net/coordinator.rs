@@ -26,7 +26,8 @@ use crate::options::{ClientOptions, CredentialSource};
 use crate::random::Random;
 use crate::request::{AuthStep, CredentialsRequest, Request};
 use crate::route::{BrokerUrls, Route};
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
 

@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::ids::CallId;
 use crate::request::AuthStep;
 use crate::route::Route;
-use crate::signal::Target;
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Timer;
 

@@ -24,6 +24,7 @@ mod dead_letter;
 mod intake;
 mod producer;
 mod reader;
+mod routing;
 
 pub(crate) use self::client::CredentialSource;
 pub use self::client::{ClientOptions, Failover};
@@ -34,6 +35,7 @@ pub use self::intake::{DecryptionFailure, TopicDomains};
 pub(crate) use self::intake::{Intake, Topics};
 pub use self::producer::{AccessMode, Batching, Chunking, Encryption, KeyBatching, ProducerOptions};
 pub use self::reader::{ReaderOptions, StartAt};
+pub use self::routing::{KeyHash, Router, Routing};
 use crate::error::Error;
 
 /// Refuses a setting unless `holds`, with `otherwise` as the error's text.

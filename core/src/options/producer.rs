@@ -6,9 +6,9 @@ use geminga_proto::internal::compress::level_range;
 use geminga_proto::{Compression, TopicName};
 
 use super::require;
+use super::routing::{KeyHash, Router, Routing};
 use crate::cipher;
 use crate::error::Error;
-use crate::producer::{KeyHash, Router, Routing};
 use crate::properties::set_pair;
 use crate::schema_info::{SchemaInfo, SchemaKind};
 

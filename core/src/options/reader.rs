@@ -8,7 +8,7 @@ use geminga_proto::MessageId;
 use super::Topics;
 use super::consumer::ConsumerOptions;
 use super::intake::intake_setters;
-use crate::SavedPosition;
+use crate::saved_position::SavedPosition;
 
 /// Settings for a reader or a table view.
 ///

@@ -13,7 +13,8 @@ pub(crate) use self::participants::{Gate, Participants, Resource, aborted};
 use crate::error::Error;
 use crate::ids::TransactionId;
 use crate::io::Io;
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 
 /// The participants of each transaction that has not ended. A transaction that is not here is closed.
 #[derive(Default)]

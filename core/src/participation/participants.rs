@@ -7,7 +7,7 @@ use geminga_proto::internal::direct::Txn;
 
 use crate::error::{Error, ErrorKind};
 use crate::ids::CallId;
-use crate::signal::Target;
+use crate::target::Target;
 
 /// The partitions and sources that take part in one transaction, with their sends and acks.
 #[derive(Default)]

@@ -7,14 +7,14 @@ use geminga_proto::internal::metadata::Fields;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::body::Body;
 use super::offer::{Chosen, Offer, Terms};
 use super::pending_entry::{ENTRY_OVERHEAD, PendingEntry};
-use super::receipt::Ticket;
 use super::settings::{BatchSettings, Settings};
+use crate::entry::Body;
 use crate::ids::{BatchId, TransactionId};
 use crate::memory::Memory;
 use crate::options::KeyBatching;
+use crate::receipt::Ticket;
 use crate::time::Time;
 
 /// Collects messages into one open batch, or into one for each key. The limits apply to the sum of the open batches,

@@ -7,7 +7,8 @@ use super::settings::Settings;
 use crate::context::Cx;
 use crate::event::Event;
 use crate::ids::{Handle, OperationId, ProducerId};
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 
 /// The mechanisms that a producer has once for all its partitions, and the way to whoever listens to it.
 pub(super) struct Common {

@@ -173,9 +173,8 @@ const PADDING_USED: usize = 4096;
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::entry::Outgoing;
+    use crate::entry::{Body, Outgoing};
     use crate::options::ProducerOptions;
-    use crate::producer::body::Body;
 
     const LIMIT: usize = 1000;
 

@@ -10,7 +10,8 @@ use crate::keys::{SealingKey, WrapKey};
 use crate::options::Encryption;
 use crate::request::Request;
 use crate::retry::Retry;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Alarm;
 

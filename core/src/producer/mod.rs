@@ -16,7 +16,6 @@
 //! Who may send next when room is short is a matter for the whole client, and is decided in [`crate::memory`].
 
 mod batcher;
-mod body;
 mod common;
 mod encryptor;
 mod flush;
@@ -26,10 +25,8 @@ mod offer;
 mod outcomes;
 mod partition;
 mod pending_entry;
-mod receipt;
 mod registration;
 mod router;
-mod routing;
 mod schema_versions;
 mod send_queue;
 mod sequencer;
@@ -49,9 +46,7 @@ pub(crate) use self::flush::FlushUntil;
 use self::key_supply::{KeyNews, KeySupply};
 use self::outcomes::Outcomes;
 use self::partition::Partition;
-pub use self::receipt::{Fate, NotAccepted, SendError, Sent, Settled, Ticket};
 use self::router::{Foreseen, NoSuchPartition, PartitionRouter, Slot};
-pub use self::routing::{KeyHash, Router, Routing};
 use self::schema_versions::SchemaVersions;
 pub(crate) use self::set::ProducerSet;
 use self::settings::{FastPath, Settings};
@@ -64,9 +59,11 @@ use crate::ids::{Handle, LinkId, OperationId, ProducerId};
 use crate::losses::Ledger;
 use crate::memory::Shortage;
 use crate::net::Transmit;
-use crate::options::ProducerOptions;
+use crate::options::{ProducerOptions, Routing};
 use crate::partition_count::{Counted, PartitionCount};
-use crate::signal::{Signal, Target};
+use crate::receipt::{NotAccepted, Ticket};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::{Clock, Time};
 use crate::timers::Timer;
 

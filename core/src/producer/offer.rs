@@ -6,10 +6,9 @@ use geminga_proto::Compression;
 use geminga_proto::internal::batch::member_len;
 use geminga_proto::internal::metadata::Fields;
 
-use super::body::Body;
 use super::sequencer::SequenceId;
 use super::settings::Settings;
-use crate::entry::{Envelope, Label, Outgoing, too_large};
+use crate::entry::{Body, Envelope, Label, Outgoing, too_large};
 use crate::error::{Error, ErrorKind};
 use crate::ids::TransactionId;
 use crate::options::Chunking;

@@ -10,13 +10,11 @@ use geminga_proto::internal::pb;
 use geminga_proto::{ErrorCode, ServiceUrl, TopicName};
 
 use super::batcher::{BatchIndex, Batcher, OverBudget, Place, Sealed};
-use super::body::Body;
 use super::common::Common;
 use super::flush::{FlushMarks, FlushUntil};
 use super::frames::{Stamp, plan_packing, write_frame};
 use super::offer::{Offer, Terms};
 use super::pending_entry::{ENTRY_OVERHEAD, Ended, Leftover, PendingEntry, TopicKind};
-use super::receipt::{Failure, NotAccepted, Sent, Settled, Ticket};
 use super::registration::Registration;
 use super::router::{Condition, Slot};
 use super::schema_versions::{Remedy, Version};
@@ -26,7 +24,7 @@ use super::slab::Slab;
 use super::watchdog::{self, Verdict, Watchdog};
 use crate::attachment::{Attachment, Binding, Change, Role};
 use crate::context::Cx;
-use crate::entry::{Outgoing, Packed};
+use crate::entry::{Body, Outgoing, Packed};
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
 use crate::ids::{BatchId, CallId, LinkId, OperationId};
@@ -34,8 +32,10 @@ use crate::job::{Finished, Work};
 use crate::losses::ReadMarks;
 use crate::net::{PingNumber, Transmit};
 use crate::participation::Gate;
+use crate::receipt::{Failure, NotAccepted, Sent, Settled, Ticket};
 use crate::schema_info::SchemaInfo;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::{Alarm, Timer};
 
@@ -859,7 +859,9 @@ fn release(cx: &mut Cx<'_>, bytes: usize) {
 fn report_sent(cx: &mut Cx<'_>, common: &mut Common, batch: BatchId, body: Body, sent: Sent) {
     let count = body.count();
     common.outcomes.on_sent(count);
-    if let Some(payload) = body.recycle(&mut cx.memory.spares) {
+    let (own, shared) = body.into_buffers();
+    cx.memory.spares.keep(own);
+    if let Some(payload) = shared {
         cx.io.drop_payload(payload);
     }
     report(cx, common, batch, count, Ok(sent));

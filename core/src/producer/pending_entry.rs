@@ -6,12 +6,11 @@ use std::ops::RangeInclusive;
 use geminga_proto::internal::direct::Position;
 use geminga_proto::{ErrorCode, MessageId};
 
-use super::body::Body;
 use super::offer::{Chosen, Terms};
-use super::receipt::{Fate, Sent};
-use crate::entry::Packed;
+use crate::entry::{Body, Packed};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{BatchId, CallId, TransactionId};
+use crate::receipt::{Fate, Sent};
 use crate::time::Time;
 
 /// A batch, or a lone message with all its chunks, from when it takes no more messages until the broker has answered.

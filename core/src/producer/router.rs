@@ -1,7 +1,7 @@
 //! Which partition a message goes to.
 
-use super::routing::{KeyHash, Router, Routing};
 use crate::entry::{Outgoing, Placement};
+use crate::options::{KeyHash, Router, Routing};
 
 /// Picks a destination for each message, by the producer's [`Routing`].
 ///

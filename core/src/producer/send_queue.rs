@@ -6,11 +6,11 @@ use geminga_proto::internal::direct::{Position, ReceiptHead};
 use geminga_proto::{ErrorCode, MessageId};
 
 use super::pending_entry::{Ended, EntryView, PendingEntry, Stored, Timeout, TopicKind};
-use super::receipt::Sent;
 use crate::entry::{Envelope, Packed};
 use crate::error::Error;
 use crate::ids::CallId;
 use crate::quirks;
+use crate::receipt::Sent;
 use crate::shrink::Peak;
 use crate::time::Time;
 

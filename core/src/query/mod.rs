@@ -10,7 +10,8 @@ use crate::error::Error;
 use crate::ids::CallId;
 use crate::net::Lookup;
 use crate::retry::Retry;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 
 /// A lookup with its retries. Its owner gets its signals, and passes them to [`handle`](Self::handle).

@@ -10,7 +10,8 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::LinkId;
 use crate::net::Lookup;
 use crate::query::{Progress, Query};
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 
 /// The cluster's transaction coordinators. Nothing is looked up before the first transaction begins.
 #[derive(Default)]

@@ -16,7 +16,8 @@ use crate::event::{Event, Opened, Output, State, Status};
 use crate::ids::{CallId, Handle, LinkId, OperationId, TransactionId};
 use crate::participation::{Resource, Transactions};
 use crate::retry::Retry;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::{Time, millis};
 use crate::timers::Timer;
 

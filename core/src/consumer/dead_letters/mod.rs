@@ -19,16 +19,16 @@ pub(super) use self::letter::Letter;
 use self::names::Probed;
 pub(super) use self::names::{Names, Stem};
 use self::outbox::{Keeper, Outbox};
-use crate::Settled;
 use crate::context::Cx;
 use crate::error::Error;
 use crate::event::Event;
 use crate::ids::{BatchId, Handle, ProducerId};
-use crate::options::DeadLetter;
-use crate::options::InitialSubscription;
+use crate::options::{DeadLetter, InitialSubscription};
 use crate::producer::Producer;
+use crate::receipt::Settled;
 use crate::registry::Registry;
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 
 /// A coordinator below the consumer. A letter is tried until it is stored, or the consumer stops.
 pub(super) struct DeadLetters {

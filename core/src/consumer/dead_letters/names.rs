@@ -11,7 +11,8 @@ use crate::error::{Error, ErrorKind};
 use crate::net::Lookup;
 use crate::options::DeadLetter;
 use crate::query::{Progress, Query};
-use crate::signal::{Signal, Target};
+use crate::signal::Signal;
+use crate::target::Target;
 use crate::time::Time;
 
 /// Where a consumer's messages come from, as far as names go.

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use geminga_proto::{ErrorCode, TopicName};
 
 use super::letter::Letter;
-use crate::NotAccepted;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{BatchId, ProducerId};
@@ -13,10 +12,12 @@ use crate::net::Lookup;
 use crate::options::{Batching, Chunking, Encryption, ProducerOptions};
 use crate::producer::Producer;
 use crate::query::{Progress, Query};
+use crate::receipt::NotAccepted;
 use crate::registry::Registry;
 use crate::retry::Retry;
 use crate::schema_info::SchemaInfo;
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::timers::Alarm;
 
 /// The producer is opened when the first letter comes, so a consumer that never fails creates no topic.

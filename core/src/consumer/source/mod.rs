@@ -35,7 +35,8 @@ use crate::memory::ReceiveBudget;
 use crate::options::InitialPosition;
 use crate::participation::Gate;
 use crate::position::{BatchPosition, ResumePoint, from_wire};
-use crate::signal::{Reply, Signal, Target};
+use crate::signal::{Reply, Signal};
+use crate::target::Target;
 use crate::time::Time;
 use crate::timers::Timer;
 

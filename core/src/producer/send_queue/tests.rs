@@ -4,13 +4,12 @@ use bytes::Bytes;
 use geminga_proto::Compression;
 
 use super::*;
-use crate::entry::Outgoing;
+use crate::entry::{Body, Outgoing};
 use crate::error::ErrorKind;
 use crate::ids::{BatchId, TransactionId};
-use crate::producer::body::Body;
 use crate::producer::offer::{Chosen, Terms};
 use crate::producer::pending_entry::ENTRY_OVERHEAD;
-use crate::producer::receipt::Fate;
+use crate::receipt::Fate;
 
 const PERSISTENT: TopicKind = TopicKind { is_persistent: true, partition: Some(3) };
 const PAYLOAD_CHARGE: usize = 100;

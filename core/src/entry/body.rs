@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::internal::batch::{Member, first_member, member_len, next_member, write_member};
 
-use crate::entry::{Envelope, Outgoing, SHARE_FROM};
-use crate::memory::Spares;
+use super::envelope::Envelope;
+use super::outgoing::{Outgoing, SHARE_FROM};
 use crate::time::millis;
 
 /// Batch members, even if there is only one. A lone member leaves as a plain message, unless it keeps its wrapper.
 #[derive(Debug)]
-pub(super) struct Body {
+pub(crate) struct Body {
     members: Bytes,
     /// A lone member's payload, if it is shared with the caller rather than copied into `members`.
     shared: Option<Bytes>,
@@ -23,19 +23,19 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn batch(members: Vec<u8>, count: u32, envelope: Option<Arc<Envelope>>) -> Self {
+    pub(crate) fn batch(members: Vec<u8>, count: u32, envelope: Option<Arc<Envelope>>) -> Self {
         Self { members: members.into(), shared: None, count, keeps_wrapper: false, envelope }
     }
 
     /// One member, with no envelope.
     #[inline(always)]
-    pub(super) fn member(members: Bytes) -> Self {
+    pub(crate) fn member(members: Bytes) -> Self {
         Self { members, shared: None, count: 1, keeps_wrapper: false, envelope: None }
     }
 
     /// One message that leaves without a batch's wrapper.
     #[inline(always)]
-    pub(super) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
+    pub(crate) fn single(message: &Outgoing<'_>, sequence_id: u64) -> Self {
         let fields = message.fields();
         let shared = message.shared_payload().filter(|payload| payload.len() >= SHARE_FROM).cloned();
         let copied = if shared.is_some() { &[] } else { message.payload().unwrap_or_default() };
@@ -45,7 +45,7 @@ impl Body {
     }
 
     /// One message that leaves as a batch.
-    pub(super) fn batch_of_one(message: &Outgoing<'_>, sequence_id: u64) -> Self {
+    pub(crate) fn batch_of_one(message: &Outgoing<'_>, sequence_id: u64) -> Self {
         let fields = message.fields();
         let payload = message.payload().unwrap_or_default();
         let mut members = Vec::with_capacity(member_len(&fields, sequence_id, payload.len()));
@@ -54,12 +54,12 @@ impl Body {
     }
 
     /// Has a sealed batch leave as one, however few members it got.
-    pub(super) fn keep_wrapper(&mut self) {
+    pub(crate) fn keep_wrapper(&mut self) {
         self.keeps_wrapper = true;
     }
 
     /// Turns a delay into the time of delivery, which is what the protocol has. The delay counts from now.
-    pub(super) fn fix_delivery_time(&mut self, calendar: impl FnOnce() -> u64) {
+    pub(crate) fn fix_delivery_time(&mut self, calendar: impl FnOnce() -> u64) {
         if let Some(envelope) = &mut self.envelope
             && let Some(delay) = envelope.deliver_after
         {
@@ -71,28 +71,28 @@ impl Body {
 
     /// How many messages it has.
     #[inline(always)]
-    pub(super) fn count(&self) -> u32 {
+    pub(crate) fn count(&self) -> u32 {
         self.count
     }
 
     #[inline(always)]
-    pub(super) fn envelope(&self) -> Option<&Envelope> {
+    pub(crate) fn envelope(&self) -> Option<&Envelope> {
         self.envelope.as_deref()
     }
 
     /// Whether it is a copy whose payload is passed on as it was stored, with its compression and encryption.
-    pub(super) fn is_verbatim(&self) -> bool {
+    pub(crate) fn is_verbatim(&self) -> bool {
         self.envelope().is_some_and(|envelope| envelope.encoding.verbatim.is_some())
     }
 
     #[inline(always)]
-    pub(super) fn is_batch(&self) -> bool {
+    pub(crate) fn is_batch(&self) -> bool {
         self.count > 1 || self.keeps_wrapper
     }
 
     /// The first member, and where the entry's payload lies before any compression.
     #[inline(always)]
-    pub(super) fn view(&self) -> (Member<'_>, &Bytes, Range<usize>) {
+    pub(crate) fn view(&self) -> (Member<'_>, &Bytes, Range<usize>) {
         let (first, payload) = first_member(&self.members);
         match &self.shared {
             Some(payload) => (first, payload, 0..payload.len()),
@@ -103,19 +103,18 @@ impl Body {
 
     /// An upper bound on the entry's payload and the metadata that its messages bring.
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.members.len() + self.shared.as_ref().map_or(0, Bytes::len)
     }
 
-    /// Lets go of a body whose messages are stored. Gives any payload that it shares with the application.
+    /// Takes apart a body whose messages are stored: our own buffer, and any payload that it shares with the application.
     #[inline(always)]
-    pub(super) fn recycle(self, spares: &mut Spares) -> Option<Bytes> {
-        spares.keep(self.members);
-        self.shared
+    pub(crate) fn into_buffers(self) -> (Bytes, Option<Bytes>) {
+        (self.members, self.shared)
     }
 
     /// One of its messages, to give back to the application.
-    pub(super) fn message(&self, index: u32) -> Option<Outgoing<'static>> {
+    pub(crate) fn message(&self, index: u32) -> Option<Outgoing<'static>> {
         let (member, payload) = self.iter().nth(index as usize)?;
         let payload = self.shared.clone().unwrap_or_else(|| self.members.slice(payload));
         let mut message = Outgoing::from_fields(&member.fields, payload);
@@ -123,12 +122,12 @@ impl Body {
         Some(message)
     }
 
-    pub(super) fn sequence_id(&self, index: u32) -> Option<u64> {
+    pub(crate) fn sequence_id(&self, index: u32) -> Option<u64> {
         self.iter().nth(index as usize)?.0.sequence_id
     }
 
     /// Gives the members consecutive ids from `first`.
-    pub(super) fn renumber(&mut self, first: u64) {
+    pub(crate) fn renumber(&mut self, first: u64) {
         let mut members = Vec::with_capacity(self.members.len());
         for ((member, payload), id) in self.iter().zip(first..) {
             write_member(&member.fields, id, &self.members[payload], &mut members);

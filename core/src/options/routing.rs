@@ -49,7 +49,7 @@ impl Router {
         message
     }
 
-    pub(super) fn partition_for(&self, message: &Outgoing<'_>, partitions: u32) -> u32 {
+    pub(crate) fn partition_for(&self, message: &Outgoing<'_>, partitions: u32) -> u32 {
         (self.0)(message, partitions)
     }
 

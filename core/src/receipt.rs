@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use geminga_proto::MessageId;
 
-use super::body::Body;
-use crate::entry::{Outgoing, Placement};
+use crate::entry::{Body, Outgoing, Placement};
 use crate::error::Error;
 use crate::ids::{BatchId, ProducerId};
 use crate::losses::ReadMarks;
@@ -64,23 +63,23 @@ impl From<Error> for NotAccepted {
 /// The outcome of all the sends of one batch. Each batch is settled exactly once.
 #[derive(Clone, Debug)]
 pub struct Settled {
-    pub(super) producer: ProducerId,
-    pub(super) batch: BatchId,
-    pub(super) count: u32,
-    pub(super) outcome: Result<Sent, Arc<Failure>>,
+    pub(crate) producer: ProducerId,
+    pub(crate) batch: BatchId,
+    pub(crate) count: u32,
+    pub(crate) outcome: Result<Sent, Arc<Failure>>,
 }
 
 /// Why the messages of one entry failed, and the messages themselves.
 #[derive(Debug)]
-pub(super) struct Failure {
-    pub(super) error: Error,
-    pub(super) fate: Fate,
-    pub(super) body: Body,
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    pub(crate) fate: Fate,
+    pub(crate) body: Body,
     /// Whether the application chose the sequence ids, which the messages then keep when they are given back.
-    pub(super) has_chosen_ids: bool,
-    pub(super) chosen_partition: Option<u32>,
+    pub(crate) has_chosen_ids: bool,
+    pub(crate) chosen_partition: Option<u32>,
     /// `None` for a send that no producer accepted, whose caller has the error in hand.
-    pub(super) marks: Option<ReadMarks>,
+    pub(crate) marks: Option<ReadMarks>,
 }
 
 impl Settled {
