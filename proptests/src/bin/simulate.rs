@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use geminga_proptests::sim::{Counters, simulate};
+use geminga_proptests::sim::{Counters, Tally, simulate};
 
 const USAGE: &str = "\
 usage: simulate --seed N [--trace]
@@ -16,7 +16,7 @@ usage: simulate --seed N [--trace]
   --seconds S   stop after this long
   --count C     stop after this many seeds (default 1000, unless --seconds is given)
   --keep-going  go on after a failure, and list each without its trace
-  --counters    print how often each fault, call and rare branch came up";
+  --counters    print how often each fault, call and rare branch came up, and the whole table of excuses";
 
 #[derive(Default)]
 struct Options {
@@ -70,6 +70,7 @@ fn run(options: &Options, out: &mut impl Write) -> std::io::Result<u64> {
     }
     let count = options.count.unwrap_or(if options.time.is_some() { u64::MAX } else { 1000 });
     let (start, mut counters, mut ran, mut failed) = (Instant::now(), Counters::default(), 0, 0);
+    let mut tally = Tally::default();
     while ran < count && options.time.is_none_or(|time| start.elapsed() < time) && (failed == 0 || options.keep_going) {
         let seed = options.from.wrapping_add(ran);
         let report = simulate(seed, options.trace);
@@ -84,10 +85,14 @@ fn run(options: &Options, out: &mut impl Write) -> std::io::Result<u64> {
             failed += 1;
         }
         counters.add(&report.counters);
+        tally.add(&report.tally);
         ran += 1;
     }
     if options.counters {
-        write!(out, "{counters}")?;
+        write!(out, "{counters}\n{tally}\n")?;
+    }
+    if ran > 1 {
+        write!(out, "{}", tally.summary())?;
     }
     writeln!(out, "seeds run from {}: {ran}, failed: {failed}", options.from)?;
     Ok(failed)

@@ -1,5 +1,6 @@
 //! Applications that consume: opening, moving, asking and closing.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
 use geminga_core::{
@@ -9,7 +10,9 @@ use geminga_core::{
 
 use super::counters::{Call, Seen};
 use super::hosts::Operation;
-use super::store::topic_name;
+use super::seeks::Move;
+use super::sources::Source;
+use super::store::{Horizon, topic_name};
 use super::subscriptions::{Letters, Reads, Style};
 use super::{EPOCH, World, ms};
 
@@ -36,6 +39,7 @@ pub(super) struct Consumer {
     pub(super) queue: u32,
     pub(super) nack_delay: u64,
     pub(super) ack_timeout: Option<u64>,
+    pub(super) batch_index_acks: bool,
     pub(super) stops_at_end: bool,
     pub(super) paused: bool,
     pub(super) has_sought: bool,
@@ -44,10 +48,14 @@ pub(super) struct Consumer {
     pub(super) history: Vec<Taken>,
     /// What `dead_letter` has accepted.
     pub(super) given_up: Vec<Taken>,
-    /// The stamp of the last thing that allows it to be given again what it has had.
-    pub(super) may_repeat: u64,
-    /// Its acks of whole entries, with their stamps.
-    pub(super) acks: Vec<(Taken, u64)>,
+    /// The logs and rows that it has been given, and has not acknowledged since.
+    pub(super) not_acked: BTreeSet<(usize, usize)>,
+    /// By log.
+    pub(super) sources: BTreeMap<usize, Source>,
+    /// Its acks outside transactions.
+    pub(super) acks: Vec<Ack>,
+    /// The stamp of the last time that a confirmed ack failed, and with it the queued acks that it took along.
+    pub(super) last_failed_ack: u64,
     pub(super) moving: Option<Move>,
 }
 
@@ -58,14 +66,18 @@ pub(super) struct Taken {
     pub(super) row: usize,
 }
 
-/// A seek, or a reader's start.
-pub(super) struct Move {
-    stamp: u64,
-    logs: Vec<usize>,
-    /// Whether it goes to the end, which can be anywhere until it has arrived.
-    to_end: bool,
-    /// A rule that was broken meanwhile. It counts only if the move succeeds.
-    pub(super) broken: Option<String>,
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ack {
+    pub(super) taken: Taken,
+    pub(super) stamp: u64,
+}
+
+/// What there was to read when an application asked whether it has read all.
+#[derive(Debug)]
+pub(super) struct Question {
+    pub(super) stamp: u64,
+    /// Those of the logs that the consumer had found by then.
+    pub(super) horizons: BTreeMap<usize, Horizon>,
 }
 
 /// The settings that consumers and readers share.
@@ -100,6 +112,7 @@ impl World {
         let queue = self.rng.pick(&[u32::from(!one_source), 1, 2, 5, 20, 1000]);
         let (nack_delay, mut ack_timeout, mut stops_at_end) = (self.rng.pick(&[1, 50, 2000]), None, false);
         let (mut start, saved) = (StartAt::Earliest, self.seats[seat].saved.take());
+        let mut batch_index_acks = false;
         let id = if matches!(style, Style::Durable | Style::NonDurable) {
             ack_timeout = self.rng.one_in(5).then(|| self.rng.pick(&[700, 5000]));
             let options = match reads {
@@ -112,9 +125,10 @@ impl World {
                 .initial_position(InitialPosition::Earliest)
                 .ack_delay(ms(self.rng.pick(&[0, 5, 100, 1000])))
                 .ack_group_size(self.rng.pick(&[3, 1000]))
-                .batch_index_acks(self.rng.one_in(2))
                 .nack_delay(Backoff::exponential(ms(nack_delay), ms(2 * nack_delay)))
                 .ack_timeout(ack_timeout.map(ms));
+            batch_index_acks = self.rng.one_in(2);
+            options = options.batch_index_acks(batch_index_acks);
             if letters != Letters::None {
                 let policy = DeadLetter::after_attempts(1 + self.rng.below(3) as u32)
                     .topic(format!("dead{subscription}"))
@@ -160,14 +174,17 @@ impl World {
             queue,
             nack_delay,
             ack_timeout,
+            batch_index_acks,
             stops_at_end,
             paused: false,
             has_sought: false,
             inbox: Vec::new(),
             history: Vec::new(),
             given_up: Vec::new(),
-            may_repeat: 0,
+            not_acked: BTreeSet::new(),
+            sources: BTreeMap::new(),
             acks: Vec::new(),
+            last_failed_ack: 0,
             moving: None,
         });
         if matches!(start, StartAt::Saved(_)) {
@@ -179,9 +196,10 @@ impl World {
             }
         } else if style != Style::Durable {
             let own = &mut self.subscriptions[subscription];
-            own.adrift = false;
+            own.last_denial = 0;
             own.logs.clear();
-            self.start_move(index, self.logs_of(subscription), &start, None);
+            self.failed_seeks.retain(|&(other, _), _| other != subscription);
+            self.start_move(index, &self.logs_of(subscription), &start, None);
         } else {
             // A broker seeks to whole entries, and only the consumer that asked knows to pass over the rest.
             self.subscriptions[subscription].logs.values_mut().for_each(|progress| progress.lowest = 0);
@@ -214,10 +232,6 @@ impl World {
                 trace!(self, "c{consumer} wants all again");
                 self.consumers[consumer].inbox.clear();
                 self.allow_repeats(consumer);
-                // A shared subscription has no epoch, so what was on its way is not told apart from its copy.
-                if self.subscriptions[self.consumers[consumer].subscription].is_shared() {
-                    self.consumers[consumer].may_repeat = u64::MAX;
-                }
                 Some(())
             }
             Call::DeadLetter => {
@@ -252,7 +266,8 @@ impl World {
         (!own.closing && !own.gone).then_some(())?;
         let (host, cancelled) = (own.host, !own.open);
         let mut handle = self.hosts[host].client.consumer(own.id).ok()?;
-        let keeps_place = own.open && own.moving.is_none() && !self.subscriptions[own.subscription].adrift;
+        let has_failed_seek = self.failed_seeks.keys().any(|&(subscription, _)| subscription == own.subscription);
+        let keeps_place = own.open && own.moving.is_none() && !has_failed_seek;
         let saved = handle.position().ok().filter(|_| keeps_place && !self.rng.one_in(4));
         self.seats.iter_mut().find(|seat| seat.consumer == Some(consumer))?.saved =
             saved.map(|saved| SavedPosition::from_bytes(&saved.to_bytes()).unwrap());
@@ -271,24 +286,28 @@ impl World {
         assert!(!own.open && self.now <= own.open_by, "c{consumer} opened twice, or after its deadline");
         (own.open, own.readable) = (result.is_ok(), true);
         let failed = result.is_err() && !own.closing;
-        self.end_move(consumer, result.is_ok());
+        if result.is_ok() {
+            self.move_succeeded(consumer);
+        } else {
+            self.move_failed(consumer);
+        }
         if failed {
             self.consumer_gone(consumer);
         }
     }
 
     pub(super) fn consumer_gone(&mut self, consumer: usize) {
-        self.end_move(consumer, false);
+        self.move_failed(consumer);
         self.consumers[consumer].gone = true;
     }
 
     pub(super) fn sought(&mut self, consumer: usize, succeeded: bool) {
         self.saw(if succeeded { Seen::SeekDone } else { Seen::SeekFailed });
-        self.end_move(consumer, succeeded && !self.consumers[consumer].closing);
-    }
-
-    pub(super) fn allow_repeats(&mut self, consumer: usize) {
-        self.consumers[consumer].may_repeat = self.stamp().max(self.consumers[consumer].may_repeat);
+        if succeeded && !self.consumers[consumer].closing {
+            self.move_succeeded(consumer);
+        } else {
+            self.move_failed(consumer);
+        }
     }
 
     fn some_place(&mut self) -> StartAt {
@@ -316,74 +335,28 @@ impl World {
         let mut handle = self.hosts[host].client.consumer(id).ok()?;
         let operation = handle.seek(&clock, &to).ok()?;
         let logs = handle.topics().map(|topic| self.store.log_named(topic.as_str()));
-        let logs = logs.filter(|&log| taken.is_none_or(|taken| taken.log == log)).collect();
+        let logs: Vec<_> = logs.filter(|&log| taken.is_none_or(|taken| taken.log == log)).collect();
         self.consumers[consumer].has_sought = true;
         trace!(self, "c{consumer} seeks to {to:?}");
-        self.start_move(consumer, logs, &to, taken.map(|taken| taken.row));
+        self.start_move(consumer, &logs, &to, taken.map(|taken| taken.row));
         self.expect(host, operation, Operation::Seek(consumer), self.hosts[host].timeout);
         Some(())
     }
 
-    fn start_move(&mut self, consumer: usize, logs: Vec<usize>, to: &StartAt, row: Option<usize>) {
-        self.read_store();
-        let (stamp, subscription) = (self.stamp(), self.consumers[consumer].subscription);
-        let to_end = matches!(to, StartAt::Latest | StartAt::LastMessage)
-            || matches!(to, StartAt::Time(time) if *time > UNIX_EPOCH + ms(EPOCH));
-        for &log in &logs {
-            let (rows, hides) = (self.store.logs[log].rows.len(), self.plan.transactions);
-            let progress = self.progress(subscription, log);
-            let lowest = match to {
-                StartAt::After(_) => row.unwrap() + 1,
-                // An open transaction holds the end back.
-                _ if to_end && hides => 0,
-                StartAt::LastMessage => rows.saturating_sub(1),
-                _ if to_end => rows,
-                _ => row.unwrap_or(0),
-            };
-            (progress.lowest, progress.target) = (lowest, row.filter(|_| matches!(to, StartAt::Id(_))));
-            progress.owed_from = if to_end { usize::MAX } else { lowest };
-            progress.reported.clear();
-            progress.marks[..lowest].iter_mut().for_each(|mark| mark.may_ack = true);
-            progress.marks[lowest..].iter_mut().for_each(|mark| (mark.given, mark.finished) = (0, 0));
-        }
-        self.subscriptions[subscription].moving = to_end;
-        let own = &mut self.consumers[consumer];
-        own.inbox.retain(|taken| !logs.contains(&taken.log));
-        own.acks.clear();
-        (own.may_repeat, own.moving) = (stamp.max(own.may_repeat), Some(Move { stamp, logs, to_end, broken: None }));
-    }
-
-    fn end_move(&mut self, consumer: usize, succeeded: bool) {
-        let Some(Move { stamp, logs, to_end, broken }) = self.consumers[consumer].moving.take() else { return };
-        let subscription = self.consumers[consumer].subscription;
-        if let Some(broken) = broken.filter(|_| succeeded) {
-            panic!("{broken}");
-        }
-        self.read_store();
-        // Partitions that were added while a reader opened may start at their end too.
-        let logs = if !self.consumers[consumer].has_sought { self.logs_of(subscription) } else { logs };
-        for log in logs.into_iter().filter(|_| to_end) {
-            let progress = self.progress(subscription, log);
-            progress.owed_from = progress.marks.len();
-            progress.marks.iter_mut().filter(|mark| mark.given < stamp).for_each(|mark| mark.may_ack = true);
-        }
-        let own = &mut self.subscriptions[subscription];
-        (own.moving, own.adrift) = (false, own.adrift || !succeeded);
-    }
-
     pub(super) fn ask(&mut self, consumer: usize) -> Option<()> {
-        self.read_store();
+        let question = self.question(consumer)?;
         let (clock, own) = (self.clock(), &self.consumers[consumer]);
         let (host, style) = (own.host, self.subscriptions[own.subscription].style);
-        let lengths = self.store.logs.iter().map(|log| log.rows.len()).collect();
         let (limit, client) = (self.hosts[host].timeout, &mut self.hosts[host].client);
         let (id, operation, limit) = match self.rng.below(7) {
             _ if style == Style::Table => {
-                (client.table_view(own.id).ok()?.refresh(&clock), Operation::Refresh(consumer, lengths), u64::MAX)
+                (client.table_view(own.id).ok()?.refresh(&clock), Operation::Refresh(consumer, question), u64::MAX)
             }
-            0..4 if style == Style::Reader && own.moving.is_none() && !own.stops_at_end => {
-                (client.consumer(own.id).ok()?.has_available(&clock), Operation::Available(consumer, lengths), u64::MAX)
-            }
+            0..4 if style == Style::Reader && own.moving.is_none() && !own.stops_at_end => (
+                client.consumer(own.id).ok()?.has_available(&clock),
+                Operation::Available(consumer, question),
+                u64::MAX,
+            ),
             0 | 1 => (client.consumer(own.id).ok()?.last_ids(&clock), Operation::Other, limit),
             2 | 3 => (client.consumer(own.id).ok()?.stats(&clock), Operation::Other, limit),
             4 => (client.topics(&clock, "public/default", TopicDomains::Persistent), Operation::Other, limit),
@@ -392,6 +365,19 @@ impl World {
         };
         self.expect(host, id.ok()?, operation, limit);
         Some(())
+    }
+
+    fn question(&mut self, consumer: usize) -> Option<Question> {
+        self.read_store();
+        let own = &self.consumers[consumer];
+        let logs: Vec<_> = if self.subscriptions[own.subscription].style == Style::Table {
+            self.logs_of(own.subscription)
+        } else {
+            let handle = self.hosts[own.host].client.consumer(own.id).ok()?;
+            handle.topics().map(|topic| self.store.log_named(topic.as_str())).collect()
+        };
+        let horizons = logs.into_iter().map(|log| (log, self.horizon(log))).collect();
+        Some(Question { stamp: self.stamp(), horizons })
     }
 }
 

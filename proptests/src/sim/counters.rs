@@ -40,7 +40,7 @@ counted! {
         IncompleteReported, DeadLettered, Retried, SeekDone, SeekFailed, ReaderResumed, EndOfTopic, TableChecked,
         AckConfirmed, AcksCheckedAtClose, PermitsCompared, Committed, Aborted, CommitUnknown, CalmRun,
         ProxyRefusal, CoordinatorMoved, NotReady, SchemaRefused, Fenced, BlockNamed, LossToldLater, DeadLetterChecked,
-        SchemaCarried, Latin1Copied, KeptBytesChecked,
+        SchemaCarried, Latin1Copied, KeptBytesChecked, LateSend,
     }
 }
 

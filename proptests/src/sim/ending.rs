@@ -5,8 +5,8 @@ use geminga_core::{Handle, State, Usage};
 
 use super::World;
 use super::counters::Call;
+use super::excuses::{Check, Excuse, Finding};
 use super::hosts::Operation;
-use super::store::Role;
 use super::subscriptions::Style;
 
 impl World {
@@ -16,8 +16,12 @@ impl World {
             self.until(Self::silent_block);
         }
         self.until(Self::unfinished);
+        self.weather.has_struck = false;
         self.probe();
-        self.until(|world| world.unfinished().or_else(|| world.charge_at_rest()));
+        self.until(|world| {
+            world.unfinished().or_else(|| unexcused((0..world.hosts.len()).map(|host| world.charge_at_rest(host))))
+        });
+        self.tally_recovery();
         if self.rng.one_in(2) {
             self.close_handles();
         }
@@ -36,13 +40,46 @@ impl World {
             let before = self.messages_given();
             let Some(obstacle) = obstacle(self) else { return };
             assert!(self.now - start < PATIENCE, "{} s after the faults stopped, {obstacle}", PATIENCE / 1000);
-            if !self.transactions.is_empty() && self.now - start > 20_000 && self.rng.one_in(8) {
-                self.sweep_late_sends();
-            }
+            self.sweep_late_sends();
             let worked = self.messages_given() > before;
             span = if worked { 2 * self.plan.latency + 2 } else { (span * 2).min(2000) };
             self.pass(span);
         }
+    }
+
+    /// The checks that wait for the recovery are tried again and again, so they are counted only once they all pass.
+    fn tally_recovery(&mut self) {
+        for subscription in 0..self.subscriptions.len() {
+            if self.subscriptions[subscription].style != Style::Table {
+                self.tally_deliveries(subscription);
+            }
+        }
+        for host in &mut self.hosts {
+            host.is_charged_at_rest = host.client.usage().receive_bytes > 0;
+        }
+        let charges = (0..self.hosts.len()).map(|host| self.charge_at_rest(host));
+        let help = self.store.logs.iter().map(|log| Finding {
+            check: Check::Unaided,
+            breach: log.helped.map(|_| format!("{} needed help", log.name)),
+            excuse: log.helped,
+        });
+        let findings: Vec<_> = charges.chain(help).chain(self.producers_ready()).collect();
+        for finding in findings {
+            self.tally.judge(finding);
+        }
+    }
+
+    fn producers_ready(&self) -> impl Iterator<Item = Finding> {
+        self.producers.iter().enumerate().filter(|(_, own)| !own.gone).map(|(index, own)| {
+            let status = self.hosts[own.host].client.status(Handle::Producer(own.id));
+            let is_stuck = own.blocked || !matches!(status.state(), State::Ready | State::Failed);
+            let is_kept_out = self.exclusion_of(index) == Some(Excuse::ExclusiveProducer);
+            Finding {
+                check: Check::ProducerReady,
+                breach: is_stuck.then(|| format!("p{index} is {status:?}, and waits for room: {}", own.blocked)),
+                excuse: is_kept_out.then_some(Excuse::ExclusiveProducer),
+            }
+        })
     }
 
     fn messages_given(&self) -> u64 {
@@ -68,11 +105,8 @@ impl World {
                 return Some(format!("the transaction of host {index} has not begun"));
             }
         }
-        for (index, own) in self.producers.iter().enumerate().filter(|(_, it)| !it.gone && !self.plan.exclusive) {
-            let status = self.hosts[own.host].client.status(Handle::Producer(own.id));
-            if own.blocked || !matches!(status.state(), State::Ready | State::Failed) {
-                return Some(format!("p{index} is {status:?}, and waits for room: {}", own.blocked));
-            }
+        if let Some(breach) = unexcused(self.producers_ready()) {
+            return Some(breach);
         }
         for (index, own) in self.consumers.iter().enumerate().filter(|(_, it)| !it.gone) {
             let status = self.hosts[own.host].client.status(Handle::Consumer(own.id));
@@ -108,7 +142,6 @@ impl World {
 
     /// The same handles must work again, with no help from the application.
     fn probe(&mut self) {
-        let terminated = self.store.logs.iter().any(|log| log.terminated && matches!(log.role, Role::Topic(_)));
         let producers: Vec<_> = self.writers.iter().map(|writer| writer.producer.unwrap()).enumerate().collect();
         let probes: Vec<_> =
             producers.into_iter().filter_map(|(writer, producer)| self.send(writer, producer, true)).collect();
@@ -119,9 +152,12 @@ impl World {
             }
         }
         self.until(Self::unfinished);
-        for number in probes.into_iter().filter(|_| !terminated && !self.plan.exclusive) {
+        for number in probes {
+            let send = &self.sends[number];
+            let has_succeeded = matches!(send.outcome, Some(Ok(_)));
+            let excuse = self.exclusion_of(send.producer);
             assert!(
-                self.sends[number].outcome.is_some_and(|it| it.is_ok()),
+                self.tally.passes(Check::SendsAgain, has_succeeded, excuse),
                 "send {number} failed after the faults stopped"
             );
         }
@@ -156,6 +192,11 @@ impl World {
         let attached = self.cluster.attached();
         (attached != Attached::default()).then(|| format!("the brokers hold {attached:?}"))
     }
+}
+
+/// The first breach that nothing excuses.
+fn unexcused(findings: impl Iterator<Item = Finding>) -> Option<String> {
+    findings.filter(|finding| finding.excuse.is_none()).find_map(|finding| finding.breach)
 }
 
 /// The longest that any recovery may take, in milliseconds: a few keep-alive periods and operation timeouts.

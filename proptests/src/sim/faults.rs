@@ -4,6 +4,7 @@ use geminga_broker::CommandKind;
 use geminga_core::ErrorCode;
 
 use super::counters::{CODES, Fault};
+use super::excuses::Excuse;
 use super::store::{Role, topic_name};
 use super::transactions::COORDINATOR;
 use super::{Due, World};
@@ -16,17 +17,12 @@ pub(super) struct Weather {
     pub(super) unreliable_requests_until: u64,
     /// When the last of the faults so far has run its course.
     pub(super) lasts_until: u64,
-    /// The stamp of the last time that a broker let go of a topic.
-    pub(super) last_unload: u64,
-    pub(super) topics_added: bool,
+    /// The stamp of the last crash.
+    pub(super) last_crash: u64,
     /// When the brokers last read their clock.
     pub(super) broker_time: u64,
-    /// Whether a broker has been told to drop an ack, or to lose what it has not stored yet.
-    pub(super) acks_may_be_lost: bool,
-    /// Whether a broker has been told to say that a topic does not exist.
-    pub(super) topic_denied: bool,
-    /// Whether any fault but a publish limit has struck.
-    pub(super) has_more_than_pauses: bool,
+    /// Whether any fault but a publish limit has struck, and the clients have not recovered from all of them yet.
+    pub(super) has_struck: bool,
 }
 
 impl World {
@@ -47,8 +43,12 @@ impl World {
         self.cluster.clear_failures();
         self.unkindness.moving_coordinators = 0;
         // Nothing tells a client that a broker has dropped its plain ack. The message comes again when the topic loads.
-        if self.weather.acks_may_be_lost {
-            self.unload_all();
+        for log in 0..self.store.logs.len() {
+            if self.store.logs[log].has_dropped_ack {
+                self.cluster.unload(&self.store.logs[log].name).unwrap();
+                self.note_unload(log);
+                self.store.logs[log].helped = Some(Excuse::AckDropped);
+            }
         }
         let weather = &mut self.weather;
         (weather.refused_dials_until, weather.silent_dials_until, weather.unreliable_requests_until) = (0, 0, 0);
@@ -57,9 +57,22 @@ impl World {
         }
     }
 
-    pub(super) fn unload_all(&mut self) {
-        self.store.logs.iter().for_each(|log| self.cluster.unload(&log.name).unwrap());
-        (self.weather.last_unload, self.broker_has_input) = (self.stamp(), true);
+    pub(super) fn note_unload(&mut self, log: usize) {
+        self.store.logs[log].last_unload = self.stamp();
+        self.broker_has_input = true;
+    }
+
+    /// Stops a broker or starts it again. That unloads the logs that it loses or takes back.
+    pub(super) fn set_broker_up(&mut self, broker: usize, up: bool) {
+        let is_its_own =
+            |world: &Self, log: usize| world.cluster.owner(&world.store.logs[log].name).ok() == Some(broker);
+        let had: Vec<_> = (0..self.store.logs.len()).map(|log| is_its_own(self, log)).collect();
+        self.cluster.set_up(broker, up);
+        for (log, had) in had.into_iter().enumerate() {
+            if had || is_its_own(self, log) {
+                self.note_unload(log);
+            }
+        }
     }
 
     fn inflict(&mut self, fault: Fault) -> Option<()> {
@@ -70,10 +83,11 @@ impl World {
         let until = self.now + span;
         trace!(self, "  with wire {wire:?}, {name}, b{broker}, {span} ms");
         self.weather.lasts_until = self.weather.lasts_until.max(until + 1000);
-        self.weather.has_more_than_pauses |= fault != Fault::PublishLimit;
-        self.weather.topics_added |= matches!(fault, Fault::PartitionsAdded | Fault::TopicCreated);
-        if matches!(fault, Fault::BrokerDown | Fault::Crash | Fault::Unload | Fault::HandOver) {
-            self.weather.last_unload = self.stamp();
+        self.weather.has_struck |= fault != Fault::PublishLimit;
+        if let Some(wire) = wire
+            && WIRE_FAULTS.contains(&fault)
+        {
+            self.wires[wire].is_disturbed = true;
         }
         // An administrator's change that is stored only in part is not the clients' concern.
         if matches!(fault, Fault::Quota | Fault::PartitionsAdded | Fault::TopicCreated | Fault::Terminate) {
@@ -110,13 +124,28 @@ impl World {
             Fault::SilentDials => self.weather.silent_dials_until = until,
             Fault::UnreliableRequests => self.weather.unreliable_requests_until = until,
             Fault::BrokerDown => {
-                self.cluster.set_up(broker, false);
+                self.set_broker_up(broker, false);
                 self.after(span, Due::BrokerUp(broker));
             }
-            Fault::Crash => self.cluster.crash(),
-            Fault::Unload => self.cluster.unload(&name).ok()?,
+            Fault::Crash => {
+                self.cluster.crash();
+                self.weather.last_crash = self.stamp();
+                for wire in &mut self.wires {
+                    wire.is_disturbed = true;
+                }
+                for log in 0..self.store.logs.len() {
+                    self.note_unload(log);
+                }
+            }
+            Fault::Unload => {
+                self.note_unload(log);
+                self.cluster.unload(&name).ok()?;
+            }
             Fault::HandOver => {
                 let name = if self.plan.transactions && self.rng.one_in(3) { COORDINATOR } else { &name };
+                if name != COORDINATOR {
+                    self.note_unload(log);
+                }
                 self.cluster.hand_over(name, broker, self.rng.one_in(2)).ok()?;
             }
             Fault::ErrorReply => {
@@ -124,10 +153,7 @@ impl World {
                 self.refuse(kind);
             }
             Fault::RefusedSend => self.refuse(CommandKind::Send),
-            Fault::FailedCommits => {
-                self.weather.acks_may_be_lost = true;
-                self.cluster.fail_commits(1 + self.rng.below(2) as u32);
-            }
+            Fault::FailedCommits => self.cluster.fail_commits(1 + self.rng.below(2) as u32),
             Fault::Quota => {
                 let codes =
                     [ErrorCode::ProducerBlockedQuotaExceededError, ErrorCode::ProducerBlockedQuotaExceededException];
@@ -163,11 +189,15 @@ impl World {
         let any = ErrorCode::from_wire(self.rng.below(CODES) as i32);
         let code = if self.rng.one_in(3) { self.rng.pick(&passing) } else { any };
         trace!(self, "  the next {kind:?} gets {code}");
-        self.weather.acks_may_be_lost |= kind == CommandKind::Ack;
-        self.weather.topic_denied |= code == ErrorCode::TopicNotFound;
         self.cluster.fail_next(kind, code);
     }
 }
+
+/// The faults that strike one wire, less the publish limit.
+const WIRE_FAULTS: &[Fault] = {
+    use Fault::*;
+    &[Cut, HalfOpen, CutAtAByte, BlackHole, StalledWrites, StalledReads, LostReceipts, LateReplies, Challenge]
+};
 
 /// A broker that refused a close would keep the handle for good, which no client can mend. The last three need
 /// transactions.

@@ -7,7 +7,9 @@ use geminga_core::{
     OperationId, Output, Request,
 };
 
+use super::consumers::{Ack, Question};
 use super::counters::Seen;
+use super::excuses::{Check, Excuse};
 use super::{Due, World, keys, ms};
 
 pub(super) struct Host {
@@ -19,8 +21,9 @@ pub(super) struct Host {
     pub(super) send_budget: usize,
     pub(super) receive_budget: usize,
     pub(super) wires: BTreeMap<LinkId, usize>,
-    /// When it last lost a wire, as a stamp.
-    pub(super) last_loss: u64,
+    pub(super) has_lost_receipt: bool,
+    /// Whether it still held received bytes when all its applications had finished.
+    pub(super) is_charged_at_rest: bool,
     pub(super) permits_moved: bool,
     /// Each with the time by which it must end.
     pub(super) operations: BTreeMap<OperationId, (Operation, u64)>,
@@ -38,11 +41,10 @@ pub(super) enum Operation {
     CloseProducer(usize, Vec<usize>),
     CloseConsumer(usize),
     Seek(usize),
-    /// A consumer's confirmed ack of that row of that log, and its stamp.
-    Ack(usize, usize, usize, u64),
-    /// With the length of each log at the call.
-    Available(usize, Vec<usize>),
-    Refresh(usize, Vec<usize>),
+    /// A consumer's confirmed ack.
+    Ack(usize, Ack),
+    Available(usize, Question),
+    Refresh(usize, Question),
     /// With the least that the answer may be.
     Partitions(u32),
     EndTransaction(usize),
@@ -149,7 +151,8 @@ impl World {
             send_budget,
             receive_budget,
             wires: BTreeMap::new(),
-            last_loss: 0,
+            has_lost_receipt: false,
+            is_charged_at_rest: false,
             permits_moved: false,
             operations: BTreeMap::new(),
             batches: BTreeMap::new(),
@@ -192,20 +195,20 @@ impl World {
             }
             event => trace!(self, "host {host}: {event:?}"),
         }
+        if let Event::Opened(opened) = &event
+            && let Err(error) = opened.result()
+        {
+            self.saw(Seen::OpenFailed);
+            self.check_not_stricter(host, &error);
+        }
         let producer = |id| self.producers.iter().rposition(|it| it.host == host && it.id == id && !it.gone);
         let consumer = |id| self.consumers.iter().rposition(|it| it.host == host && it.id == id && !it.gone);
         match event {
-            Event::Opened(opened) => {
-                self.counters.seen[Seen::OpenFailed as usize] += u64::from(opened.result().is_err());
-                if let Err(error) = opened.result() {
-                    self.check_not_stricter(&error);
-                }
-                match opened.handle() {
-                    Handle::Producer(id) => self.producer_opened(producer(id).expect("it was opened"), opened.result()),
-                    Handle::Consumer(id) => self.consumer_opened(consumer(id).expect("it was opened"), opened.result()),
-                    _ => self.transaction_begun(host, opened.result()),
-                }
-            }
+            Event::Opened(opened) => match opened.handle() {
+                Handle::Producer(id) => self.producer_opened(producer(id).expect("it was opened"), opened.result()),
+                Handle::Consumer(id) => self.consumer_opened(consumer(id).expect("it was opened"), opened.result()),
+                _ => self.transaction_begun(host, opened.result()),
+            },
             Event::Settled(settled) => self.settled(host, &settled),
             Event::Room(id) => producer(id).into_iter().for_each(|it| self.producers[it].blocked = false),
             Event::Readable(id) => consumer(id).into_iter().for_each(|it| self.consumers[it].readable = true),
@@ -227,11 +230,8 @@ impl World {
     }
 
     fn done(&mut self, host: usize, operation: Operation, result: Result<Output, Error>) {
-        // A lost receipt is the one thing here that breaks the protocol, and it shows only in failed sends.
-        let tells_of_sends =
-            |error: &&Error| matches!(error.kind(), ErrorKind::Undelivered | ErrorKind::TransactionAborted);
-        if let Some(error) = result.as_ref().err().filter(|error| !tells_of_sends(error)) {
-            self.check_not_stricter(error);
+        if let Err(error) = &result {
+            self.check_not_stricter(host, error);
         }
         match (operation, result) {
             (Operation::Flush(producer, sends, count), result) => {
@@ -250,22 +250,26 @@ impl World {
             }
             (Operation::CloseConsumer(consumer), result) => self.consumer_closed(consumer, result.is_ok()),
             (Operation::Seek(consumer), result) => self.sought(consumer, result.is_ok()),
-            (Operation::Ack(consumer, log, row, stamp), Ok(_)) => self.ack_confirmed(consumer, log, row, stamp),
-            (Operation::Available(consumer, lengths), Ok(Output::Available(false))) => {
-                self.check_read(consumer, &lengths)
+            (Operation::Ack(consumer, ack), Ok(_)) => self.ack_confirmed(consumer, ack),
+            (Operation::Ack(consumer, _), Err(_)) => self.consumers[consumer].last_failed_ack = self.stamp(),
+            (Operation::Available(consumer, question), Ok(Output::Available(false))) => {
+                self.check_read(consumer, &question)
             }
-            (Operation::Refresh(consumer, lengths), Ok(_)) => self.check_table(consumer, &lengths),
+            (Operation::Refresh(consumer, question), Ok(_)) => self.check_table(consumer, &question),
             (Operation::Partitions(least), Ok(output)) => {
                 assert!(matches!(output, Output::Partitions(count) if count >= least), "{output:?} is not {least}");
             }
             (Operation::EndTransaction(transaction), result) => self.transaction_ended(transaction, result.err()),
             (Operation::CloseClient, result) => {
-                let any_failed = self.sends.iter().any(|send| matches!(send.outcome, Some(Err(_))));
-                let is_excused = !self.plan.faults.is_empty() || any_failed;
-                assert!(result.is_ok() || is_excused, "a close failed with no fault about: {result:?}");
                 let life = self.hosts[host].life;
-                let is_own =
-                    |world: &Self, it: usize| (world.producers[it].host, world.producers[it].life) == (host, life);
+                let is_own = |world: &Self, producer: usize| {
+                    world.producers[producer].host == host && world.producers[producer].life == life
+                };
+                // A close reports the failed sends that nobody has been told of.
+                let has_loss = self.sends.iter().any(|send| send.is_untold && is_own(self, send.producer));
+                let excuse = self.hosts[host].is_charged_at_rest.then_some(Excuse::SettledElsewhere);
+                let passes = self.tally.passes(Check::ClientCloses, result.is_ok() || has_loss, excuse);
+                assert!(passes, "a close failed with no fault about: {result:?}");
                 self.check_losses_told(is_own, usize::MAX, result.is_ok());
             }
             _ => {}

@@ -13,9 +13,12 @@ macro_rules! trace {
     };
 }
 
+mod acks;
 mod consumers;
+mod coordinators;
 mod counters;
 mod ending;
+mod excuses;
 mod faults;
 mod hosts;
 mod keys;
@@ -25,6 +28,8 @@ mod producers;
 mod receiving;
 mod rng;
 mod rules;
+mod seeks;
+mod sources;
 mod store;
 mod subscriptions;
 mod tap;
@@ -40,6 +45,7 @@ use geminga_core::Request;
 
 pub use self::counters::Counters;
 use self::counters::{Call, Seen};
+pub use self::excuses::Tally;
 
 /// What came of one seed.
 #[derive(Debug, PartialEq)]
@@ -48,6 +54,8 @@ pub struct Report {
     pub failure: Option<String>,
     /// What the run reached.
     pub counters: Counters,
+    /// The checks that it made, and those that were excused.
+    pub tally: Tally,
     /// Every call, event, fault and frame, if that was asked for.
     pub trace: Vec<String>,
 }
@@ -59,7 +67,7 @@ pub fn simulate(seed: u64, trace: bool) -> Report {
         Ok(text) => *text,
         Err(panic) => panic.downcast_ref::<&str>().map_or("a panic", |text| text).to_owned(),
     });
-    Report { failure, counters: world.counters, trace: world.trace.unwrap_or_default() }
+    Report { failure, counters: world.counters, tally: world.tally, trace: world.trace.unwrap_or_default() }
 }
 
 struct World {
@@ -88,9 +96,13 @@ struct World {
     seats: Vec<consumers::Seat>,
     consumers: Vec<consumers::Consumer>,
     transactions: Vec<transactions::Transaction>,
+    coordinators: coordinators::Coordinators,
+    /// By subscription and log.
+    failed_seeks: BTreeMap<(usize, usize), seeks::FailedSeek>,
     /// Whether the faults have stopped.
     calm: bool,
     counters: Counters,
+    tally: Tally,
     trace: Option<Vec<String>>,
 }
 
@@ -102,6 +114,8 @@ enum Due {
     QuotaLifted(usize),
     /// A topic that was closing has closed.
     Unloaded(String),
+    /// The END_TXN of that transaction has just left its client.
+    EndSent(usize),
 }
 
 impl World {
@@ -131,8 +145,11 @@ impl World {
             seats: Vec::new(),
             consumers: Vec::new(),
             transactions: Vec::new(),
+            coordinators: coordinators::Coordinators::default(),
+            failed_seeks: BTreeMap::new(),
             calm: false,
             counters: Counters::default(),
+            tally: Tally::default(),
             trace: trace.then(Vec::new),
         }
     }
@@ -192,6 +209,7 @@ impl World {
             }
             next = next.min(self.serve_brokers());
             self.compare_permits();
+            self.resolve_failed_seeks();
             next = next.min(self.agenda.first_key_value().map_or(u64::MAX, |((at, _), _)| *at));
             self.now = next.clamp(self.now, end);
             if next > end {
@@ -202,13 +220,14 @@ impl World {
                     Due::Net(wire, happening) => self.happen(wire, happening),
                     Due::Request(host, life, request) if self.hosts[host].life == life => self.answer(host, request),
                     Due::Request(..) => {}
-                    Due::BrokerUp(broker) => self.cluster.set_up(broker, true),
+                    Due::BrokerUp(broker) => self.set_broker_up(broker, true),
                     Due::Unloaded(topic) => {
                         self.unkindness.fenced.remove(&topic);
                         // If the unload fails, the fence is simply lifted, as on Apache Pulsar.
                         let _ = self.cluster.unload(&topic);
-                        (self.weather.last_unload, self.broker_has_input) = (self.stamp(), true);
+                        self.note_unload(self.store.log_named(&topic));
                     }
+                    Due::EndSent(transaction) => self.check_end_waited(transaction),
                     Due::QuotaLifted(log) => {
                         self.cluster.fail_commits(0);
                         self.cluster.block_producers(&self.store.logs[log].name, None).unwrap();

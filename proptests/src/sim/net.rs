@@ -22,6 +22,8 @@ pub(super) struct Wire {
     greeted: bool,
     /// Nothing passes any more, and neither end is told.
     pub(super) dead: bool,
+    /// Whether its client may have had cause to leave it: see [`Excuse::WireDisturbed`](super::excuses::Excuse).
+    pub(super) is_disturbed: bool,
     pub(super) writing: bool,
     pub(super) up: Pipe,
     pub(super) down: Pipe,
@@ -57,6 +59,12 @@ impl Wire {
         self.socket.is_some()
     }
 
+    /// Whether the broker may yet read something that the client has said.
+    pub(super) fn may_reach_broker(&self) -> bool {
+        let is_on_its_way = !self.up.pieces.is_empty() || (self.is_open() && self.writing);
+        self.conn.is_some() && (self.door.has_unread() || (is_on_its_way && !self.dead))
+    }
+
     /// Whether both ends have heard all that the other has said.
     pub(super) fn is_quiet(&self) -> bool {
         let is_empty = self.up.pieces.is_empty() && self.down.pieces.is_empty() && !self.door.has_unread();
@@ -77,6 +85,7 @@ impl World {
             conn: None,
             greeted: false,
             dead: self.now < self.weather.silent_dials_until,
+            is_disturbed: false,
             writing: false,
             up: Pipe::default(),
             down: Pipe::default(),
@@ -156,8 +165,10 @@ impl World {
                 let frame = distorted.as_deref().unwrap_or(frame);
                 let passing = self.broker_said(wire, frame);
                 let own = &mut self.wires[wire];
+                own.is_disturbed |= distorted.is_some();
                 if passing == Passing::Receipt && own.lost_receipts > 0 {
                     own.lost_receipts -= 1;
+                    self.hosts[own.host].has_lost_receipt = true;
                     trace!(self, "wire {wire} loses a receipt");
                 } else if passing == Passing::Reply && own.late_replies > 0 {
                     (own.late_replies, own.held) = (own.late_replies - 1, own.held + 1);
@@ -174,6 +185,7 @@ impl World {
             }
             if self.cluster.is_closing(conn) {
                 trace!(self, "wire {wire} is closed by its broker");
+                self.wires[wire].is_disturbed = true;
                 self.tell_broker(wire);
                 self.put(wire, false, None);
             }
@@ -184,6 +196,8 @@ impl World {
     pub(super) fn advance_brokers(&mut self) {
         self.cluster.advance(ms(self.now), self.epoch + self.now);
         self.weather.broker_time = self.now;
+        let acks = self.coordinators.expire(self.epoch + self.now);
+        self.give_back(acks);
     }
 
     fn write(&mut self, wire: usize) {
@@ -311,7 +325,11 @@ impl World {
         let own = &mut self.wires[wire];
         if own.socket.take().is_some() {
             self.hosts[own.host].wires.remove(&own.link);
-            self.hosts[own.host].last_loss = self.serial;
+            let sources: Vec<_> = own.tap.sources().collect();
+            let stamp = self.stamp();
+            for source in sources {
+                self.source(source.consumer, source.log).detach(stamp);
+            }
         }
     }
 }

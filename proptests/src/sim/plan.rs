@@ -30,6 +30,8 @@ pub(super) struct Plan {
     pub(super) fault_rate: usize,
     pub(super) faults: Vec<(Fault, usize)>,
     pub(super) calls: Vec<(Call, usize)>,
+    /// Whether the brokers keep the acks of a batch's single members.
+    pub(super) batch_index_acks: bool,
 }
 
 impl Plan {
@@ -65,19 +67,19 @@ impl Plan {
             fault_rate: rng.pick(&[5, 8, 15, 30]),
             faults,
             calls: Call::ALL.iter().copied().filter(|&(call, _)| wanted(call, rng)).collect(),
+            // With coordinators and without these acks, Apache Pulsar hides acknowledged members and never frees them.
+            batch_index_acks: !rng.one_in(3) || transactions,
         }
     }
 
     pub(super) fn cluster(&self, rng: &mut Rng) -> Cluster {
-        // With coordinators and without batch-index acks, Apache Pulsar hides acknowledged members and never frees them.
-        let batch_index_acks = !rng.one_in(3) || self.transactions;
         let builder = Broker::builder()
             .deduplication(self.deduplication)
             .max_message_size(self.max_message_size)
-            .batch_index_acks(batch_index_acks)
+            .batch_index_acks(self.batch_index_acks)
             .max_unacked(self.max_unacked)
             .entry_metadata(rng.one_in(3))
-            .transaction_coordinators((1 + rng.below(2) as u32) * u32::from(batch_index_acks))
+            .transaction_coordinators((1 + rng.below(2) as u32) * u32::from(self.batch_index_acks))
             .keep_alive(ms(rng.pick(&[5000, 30_000])))
             .proxy_lookups(self.proxy);
         let urls = ["pulsar://b0:6650", "pulsar://b1:6650", "pulsar://b2:6650"];

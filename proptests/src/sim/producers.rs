@@ -8,8 +8,9 @@ use geminga_core::{
 };
 
 use super::counters::{Call, Seen};
+use super::excuses::{Check, Excuse};
 use super::hosts::Operation;
-use super::store::{CITY, Writing, partition_name, topic_name};
+use super::store::{CITY, Role, Writing, partition_name, topic_name};
 use super::{World, ms};
 
 /// An application that keeps one producer open, and opens another when that is gone.
@@ -26,7 +27,8 @@ pub(super) struct Producer {
     /// The life of its host that it belongs to.
     pub(super) life: u32,
     pub(super) id: ProducerId,
-    topic: usize,
+    pub(super) topic: usize,
+    is_exclusive: bool,
     open: bool,
     closing: bool,
     pub(super) gone: bool,
@@ -54,10 +56,17 @@ pub(super) struct Send {
     pub(super) writings: Vec<Writing>,
     deadline: u64,
     copies: u32,
-    pub(super) on_wire: bool,
+    /// The wire that it last left on, unless it is chunked.
+    pub(super) wire: Option<usize>,
     pub(super) was_refused: bool,
     /// Refusals that a broker made and the client never got. It cannot know what they did to the order.
     pub(super) silent_refusals: i32,
+}
+
+impl Send {
+    fn unheard_refusal(&self) -> Option<Excuse> {
+        (self.silent_refusals > 0).then_some(Excuse::RefusalUnheard)
+    }
 }
 
 impl Producer {
@@ -132,6 +141,7 @@ impl World {
             life: self.hosts[host].life,
             id: self.hosts[host].client.open_producer(&clock, options).unwrap(),
             topic,
+            is_exclusive: mode != AccessMode::Shared,
             open: false,
             closing: false,
             gone: false,
@@ -202,25 +212,27 @@ impl World {
                 self.hosts[host].unsettled_bytes += size;
                 self.producers[producer].unsettled.insert(number);
                 let deadline = timeout.map_or(u64::MAX, |timeout| self.now + timeout + 1);
-                let (outcome, copies, on_wire, silent_refusals) = (None, 0, false, 0);
                 self.sends.push(Send {
                     producer,
                     size,
                     key,
                     transaction,
-                    outcome,
+                    outcome: None,
                     is_untold: false,
                     writings: Vec::new(),
                     deadline,
-                    copies,
-                    on_wire,
+                    copies: 0,
+                    wire: None,
                     was_refused: false,
-                    silent_refusals,
+                    silent_refusals: 0,
                 });
                 self.check_room(producer);
                 return Some(number);
             }
             Err(NotAccepted::Failed(_)) => {
+                if let Some(transaction) = transaction {
+                    self.transactions[transaction].may_be_doomed = true;
+                }
                 if self.hosts[host].client.producer(self.producers[producer].id).ok()?.status().state() == State::Failed
                 {
                     self.saw(Seen::ProducerFailed);
@@ -269,26 +281,30 @@ impl World {
             send.outcome = Some(result.as_ref().map(|sent| *sent).map_err(|error| error.fate()));
             self.hosts[host].unsettled_bytes -= send.size;
             self.producers[send.producer].unsettled.remove(&number);
-            // The store hides what was aborted.
-            let (hidden, topic) = (send.transaction.is_some(), self.producers[send.producer].topic);
+            let send = &self.sends[number];
+            let topic = self.producers[send.producer].topic;
             let seen = match result {
                 Ok(Sent::Stored(id)) => {
                     let log = self.store.log_named(&partition_name(topic, id.partition()));
                     let (rows, row) = (&self.store.logs[log].rows, self.store.row_of(log, id));
                     let row = row.map(|row| &rows[row]);
                     let first = row.filter(|row| row.chunk).map(|row| rows[row.first].position);
-                    assert!(
-                        row.map_or(hidden, |row| row.whole
+                    let holds = row.is_some_and(|row| {
+                        row.whole
                             && row.number == number
-                            && first == id.first_chunk().map(|first| (first.ledger(), first.entry()))),
+                            && first == id.first_chunk().map(|first| (first.ledger(), first.entry()))
+                    });
+                    let excuse = if row.is_none() { self.abort_of(number) } else { None };
+                    assert!(
+                        self.tally.passes(Check::SendStored, holds, excuse),
                         "send {number} got a receipt for {id}, where the store has {row:?}"
                     );
                     Seen::Stored
                 }
                 Ok(sent) => {
-                    let excused = send.silent_refusals > 0 || hidden;
+                    let excuse = send.unheard_refusal().or(self.abort_of(number));
                     assert!(
-                        self.plan.deduplication && (send.copies > 0 || excused),
+                        self.plan.deduplication && self.tally.passes(Check::SendStored, send.copies > 0, excuse),
                         "send {number} is {sent:?} but not stored"
                     );
                     if send.copies == 0 { Seen::SilentRefusal } else { Seen::Duplicate }
@@ -298,10 +314,16 @@ impl World {
                     assert!(back.payload() == Some(&payload(number, send.size)), "send {number} came back changed");
                     let fate = error.fate();
                     assert!(fate == Fate::Unknown || send.copies == 0, "send {number} is {fate:?} but stored");
-                    assert!(fate != Fate::NeverSent || !send.on_wire, "send {number} is {fate:?} but was on the wire");
-                    let unprovoked = self.plan.faults.is_empty() && !self.plan.exclusive && !hidden;
+                    assert!(
+                        fate != Fate::NeverSent || send.wire.is_none(),
+                        "send {number} is {fate:?} but was on the wire"
+                    );
+                    let excuse = self.disturbance_of(send.producer).or(self.doom_of(number));
                     let own_doing = matches!(error.error().kind(), ErrorKind::TooLarge | ErrorKind::Timeout);
-                    assert!(!unprovoked || own_doing, "send {number} failed with no fault about: {error}");
+                    assert!(
+                        self.tally.passes(Check::FailureCaused, own_doing, excuse),
+                        "send {number} failed with no fault about: {error}"
+                    );
                     match fate {
                         Fate::NeverSent => Seen::NeverSent,
                         Fate::Refused => Seen::Refused,
@@ -331,10 +353,27 @@ impl World {
             let latest =
                 producer.latest.entry((log, send.key.filter(|_| producer.keys == KeyBatching::Grouped))).or_default();
             // A send whose fate is unknown is promised no place in the order.
-            let excused = send.silent_refusals > 0 || matches!(send.outcome, Some(Err(_)));
-            assert!(*latest <= number || excused, "send {number} is stored after send {latest}");
+            if !matches!(send.outcome, Some(Err(_))) {
+                let passes = self.tally.passes(Check::SendOrder, *latest <= number, send.unheard_refusal());
+                assert!(passes, "send {number} is stored after send {latest}");
+            }
             *latest = number.max(*latest);
         }
+    }
+
+    /// What may make a producer's sends fail, through no doing of their own.
+    fn disturbance_of(&self, producer: usize) -> Option<Excuse> {
+        if self.weather.has_struck { Some(Excuse::FaultStruck) } else { self.exclusion_of(producer) }
+    }
+
+    /// What may keep a producer from its topic for good.
+    pub(super) fn exclusion_of(&self, producer: usize) -> Option<Excuse> {
+        let topic = self.producers[producer].topic;
+        if self.producers.iter().any(|other| other.topic == topic && other.is_exclusive) {
+            return Some(Excuse::ExclusiveProducer);
+        }
+        let is_terminated = self.store.logs.iter().any(|log| log.terminated && log.role == Role::Topic(topic));
+        is_terminated.then_some(Excuse::Terminated)
     }
 
     pub(super) fn flushed(&mut self, sends: &[usize], succeeded: bool) {

@@ -1,13 +1,16 @@
 //! Applications that consume: taking messages and settling them, and the rules for what they are given.
 
+use std::collections::BTreeSet;
+
 use geminga_core::{Error, ErrorKind, Message, State};
 
-use super::consumers::Taken;
+use super::consumers::{Ack, Question, Taken};
 use super::counters::{Call, Seen};
+use super::excuses::{Check, Excuse, Finding};
 use super::hosts::Operation;
 use super::producers::payload;
 use super::store::{CITY, LATIN_1_CITY, Role};
-use super::subscriptions::{Letters, Mark, Reads, Style};
+use super::subscriptions::{Debt, Reads, Style};
 use super::transactions::Outcome;
 use super::{World, ms};
 
@@ -22,8 +25,8 @@ impl World {
         let failed = result.is_err() && handle.status().state() == State::Failed;
         own.readable = !matches!(result, Ok(None));
         trace!(self, "c{consumer} receives {result:?}");
-        if let Some(error) = result.as_ref().err().filter(|error| error.kind() != ErrorKind::Undelivered) {
-            self.check_not_stricter(error);
+        if let Err(error) = &result {
+            self.check_not_stricter(self.consumers[consumer].host, error);
         }
         match result {
             Ok(message) => self.given(consumer, &message?),
@@ -39,7 +42,6 @@ impl World {
             // One that has given a topic up would never finish it.
             Err(error) if failed || error.kind() != ErrorKind::Undelivered => {
                 // The application has now been told, so the close need not report that topic's acks again.
-                self.allow_repeats(consumer);
                 self.consumers[consumer].has_failed = true;
                 self.close_consumer(consumer, None);
                 return None;
@@ -86,31 +88,36 @@ impl World {
             if call == Call::AckMany { inbox.split_off(at) } else { inbox.extract_if(.., |it| covers(it)).collect() };
         match call {
             Call::Nack => {
-                let (now, times_out) = (self.now, self.consumers[consumer].ack_timeout.is_some());
+                let due = self.now + delay;
                 let mark = &mut self.progress(subscription, taken.log).marks[taken.row];
                 if mark.first_nacked == 0 {
                     mark.first_nacked = stamp;
                 }
-                if mark.holder == consumer && !times_out {
-                    mark.not_before = now + delay;
+                if mark.holder == consumer {
+                    mark.not_before = mark.not_before.min(due);
                 }
             }
             Call::AckInTransaction => {
                 self.transactions[transaction?].acks.push((consumer, taken));
+                self.transactions[transaction?].may_be_doomed = true;
                 self.progress(subscription, taken.log).marks[taken.row].in_transaction = true;
                 self.allow_ack(subscription, taken.log, taken.row);
-                self.consumers[consumer].may_repeat = u64::MAX;
+                let entry = self.store.logs[taken.log].entry_of(taken.row);
+                self.source(consumer, taken.log).expect_spare_copies(entry, Excuse::AckInTransaction);
             }
             Call::AckCumulative => (0..=taken.row).for_each(|row| self.finish_through(subscription, taken, row)),
             _ => settled.iter().for_each(|it| self.finish(subscription, it.log, it.row)),
         }
         if !matches!(call, Call::Nack | Call::AckInTransaction) {
-            self.consumers[consumer].acks.push((taken, stamp));
+            let own = &mut self.consumers[consumer];
+            for taken in settled {
+                own.acks.push(Ack { taken, stamp });
+                own.not_acked.remove(&(taken.log, taken.row));
+            }
         }
         if let Some(id) = operation {
             let plain = call != Call::AckInTransaction;
-            let operation =
-                if plain { Operation::Ack(consumer, taken.log, taken.row, stamp) } else { Operation::Other };
+            let operation = if plain { Operation::Ack(consumer, Ack { taken, stamp }) } else { Operation::Other };
             self.expect(host, id, operation, self.hosts[host].timeout);
         }
         Some(())
@@ -121,68 +128,70 @@ impl World {
         self.progress(subscription, log).marks[row].finished = self.stamp();
     }
 
-    pub(super) fn ack_confirmed(&mut self, consumer: usize, log: usize, row: usize, stamp: u64) {
-        let own = &self.consumers[consumer];
-        if own.acks.iter().any(|ack| ack.1 == stamp) && self.is_kept(own.subscription, log, row) {
-            panic!(
-                "c{consumer}'s ack of {:?} was confirmed, and the broker does not have it",
-                self.store.logs[log].rows[row]
-            );
-        }
-        self.saw(Seen::AckConfirmed);
-    }
-
-    /// A close that succeeds has delivered the acks before it, unless a link was lost since.
     pub(super) fn consumer_closed(&mut self, consumer: usize, succeeded: bool) {
         self.consumer_gone(consumer);
-        if succeeded && !self.consumers[consumer].has_failed {
+        if succeeded {
             self.check_dead_letters_made(consumer);
-        }
-        let own = &self.consumers[consumer];
-        let since = own.may_repeat.max(self.hosts[own.host].last_loss);
-        let is_quiet = self.hosts[own.host].wires.values().all(|&wire| self.wires[wire].is_quiet());
-        let last =
-            own.acks.last().copied().filter(|ack| succeeded && is_quiet && ack.1 > since.max(self.weather.last_unload));
-        if let Some((taken, _)) = last {
-            let kept = self.is_kept(own.subscription, taken.log, taken.row);
-            assert!(!kept, "c{consumer} closed without delivering its ack of {}", taken.id);
-            self.saw(Seen::AcksCheckedAtClose);
+            self.check_acks_at_close(consumer);
         }
     }
 
-    /// A reader has been told that it has read all that there was when its logs had these lengths.
-    pub(super) fn check_read(&mut self, consumer: usize, lengths: &[usize]) {
+    /// A reader has been told that it has read all that there was when it asked.
+    pub(super) fn check_read(&mut self, consumer: usize, question: &Question) {
         let own = &self.consumers[consumer];
+        let subscription = own.subscription;
         let Ok(handle) = self.hosts[own.host].client.consumer(own.id) else { return };
         let logs: Vec<_> = handle.topics().map(|topic| self.store.log_named(topic.as_str())).collect();
-        // A seek, a transaction or a topic that was found meanwhile each change the question.
-        let (subscription, unchanged) =
-            (own.subscription, !own.has_sought && !self.plan.transactions && !self.weather.topics_added);
-        for log in logs.into_iter().filter(|_| unchanged) {
-            let missed = self.first_missed(subscription, log, lengths[log]);
-            assert!(missed.is_none(), "c{consumer} is told that nothing is available, and has not read {missed:?}");
+        for log in logs {
+            let Some(horizon) = question.horizons.get(&log) else { continue };
+            let missed = self.first_missed(subscription, log, horizon.stored);
+            let excuse = match missed {
+                _ if self.progress(subscription, log).last_move > question.stamp => Some(Excuse::CursorMoved),
+                Some(Missed { row, excuse: None }) if row >= horizon.visible => Some(Excuse::OpenTransaction),
+                Some(missed) => missed.excuse,
+                None => None,
+            };
+            assert!(
+                self.tally.passes(Check::ReadToEnd, missed.is_none(), excuse),
+                "c{consumer} is told that nothing is available, and has not read {:?}",
+                missed.map(|missed| &self.store.logs[log].rows[missed.row])
+            );
         }
     }
 
-    /// A table view has caught up, at least with these lengths of the logs.
-    pub(super) fn check_table(&mut self, consumer: usize, lengths: &[usize]) {
+    /// A table view has caught up with all that there was when it was asked to.
+    pub(super) fn check_table(&mut self, consumer: usize, question: &Question) {
         self.read_store();
-        let own = &self.consumers[consumer];
-        let log = self.logs_of(own.subscription)[0];
-        let Ok(view) = self.hosts[own.host].client.table_view(own.id) else { return };
-        let (rows, mut checked) = (&self.store.logs[log].rows, false);
-        for key in (0..self.plan.keys).filter(|_| !self.plan.transactions && !self.plan.encryption) {
-            let of_key = |row: &usize| rows[*row].whole && self.sends[rows[*row].number].key == Some(key);
-            let Some(last) = (0..lengths[log]).rfind(of_key) else { continue };
-            let shown = view.get(&format!("k{key}")).map(|message| self.store.row_of(log, message.id()));
-            // An empty payload deletes its key, and a chunked message can be given up.
-            let mut later = (last..rows.len()).filter(of_key);
-            let fits = later
-                .any(|row| rows[row].chunk || shown == (self.sends[rows[row].number].size > 0).then_some(Some(row)));
-            assert!(fits, "c{consumer} shows row {shown:?} for k{key}, whose last is row {last}");
-            checked = true;
+        let log = self.logs_of(self.consumers[consumer].subscription)[0];
+        let horizon = question.horizons[&log];
+        for key in 0..self.plan.keys {
+            let own = &self.consumers[consumer];
+            let Ok(view) = self.hosts[own.host].client.table_view(own.id) else { return };
+            let shown = view.get(&format!("k{key}")).map(|message| self.store.row_of(log, message.id()).unwrap());
+            let rows = &self.store.logs[log].rows;
+            let send = |row: usize| &self.sends[rows[row].number];
+            let updates: Vec<_> =
+                (0..rows.len()).filter(|&row| rows[row].whole && send(row).key == Some(key)).collect();
+            let last_before = |end| updates.iter().copied().rfind(|&row| row < end && self.is_committed(log, row));
+            // An empty payload deletes its key.
+            let is_shown = |row: usize| {
+                let may_count = send(row).transaction.is_none_or(|index| self.transactions[index].may_commit());
+                may_count && shown == (send(row).size > 0).then_some(row)
+            };
+            let is_as_new_as = |last: Option<usize>| {
+                (last.is_none() && shown.is_none()) || updates.iter().any(|&row| Some(row) >= last && is_shown(row))
+            };
+            let last_visible = last_before(horizon.visible);
+            let last = last_before(horizon.stored);
+            // The messages that no transaction holds back must be there in any case.
+            let is_held_back = last != last_visible && is_as_new_as(last_visible);
+            let holds = is_as_new_as(last);
+            assert!(
+                self.tally.passes(Check::TableValue, holds, is_held_back.then_some(Excuse::OpenTransaction)),
+                "c{consumer} shows row {shown:?} for k{key}, whose last is row {last:?}"
+            );
+            self.saw_if(last.is_some(), Seen::TableChecked);
         }
-        self.saw_if(checked, Seen::TableChecked);
     }
 
     fn given(&mut self, consumer: usize, message: &Message) {
@@ -209,71 +218,82 @@ impl World {
             );
             transaction.outcome = Outcome::Committed;
         }
-        if let Err(broken) = self.check_turn(consumer, taken) {
-            let Some(moving) = &mut self.consumers[consumer].moving else { panic!("{broken}") };
-            moving.broken.get_or_insert(broken);
-        }
+        self.check_turn(consumer, taken);
         let (stamp, now, own) = (self.stamp(), self.now, &self.subscriptions[subscription]);
         let (style, takes_acks, timeout) = (own.style, own.takes_acks(), self.consumers[consumer].ack_timeout);
         let progress = self.progress(subscription, log);
         progress.lowest = if takes_acks { 0 } else { row + 1 };
         let mark = &mut progress.marks[row];
         let again = std::mem::replace(&mut mark.given, stamp) > 0;
-        (mark.holder, mark.not_before) = (consumer, timeout.map_or(u64::MAX, |_| now));
+        if mark.first_given == 0 {
+            mark.first_given = stamp;
+        }
+        mark.holder = consumer;
+        mark.not_before = timeout.map_or(u64::MAX, |timeout| now + timeout);
         self.saw(if again { Seen::Redelivered } else { Seen::Received });
         self.consumers[consumer].history.push(taken);
+        self.consumers[consumer].not_acked.insert((log, row));
         match style {
             Style::Reader => self.finish(subscription, log, row),
             _ => self.consumers[consumer].inbox.push(taken),
         }
     }
 
-    /// Whether it is this message's turn.
-    fn check_turn(&mut self, consumer: usize, Taken { id, log, row }: Taken) -> Result<(), String> {
+    /// Checks that it is this message's turn.
+    fn check_turn(&mut self, consumer: usize, taken: Taken) {
+        let Taken { id, log, row } = taken;
         let index = self.consumers[consumer].subscription;
-        let (lowest, mark) = (self.progress(index, log).lowest, self.progress(index, log).marks[row]);
-        let (own, subscription) = (&self.consumers[consumer], &self.subscriptions[index]);
-        let ordered = !subscription.is_shared() && self.store.logs[log].role != Role::Retries(index);
-        // On a shared subscription, the copy that a new attachment brings and the one that a nack asks for can both come.
-        // Each copy is of the whole entry, whichever member was nacked.
-        let rows = &self.store.logs[log].rows;
-        let mut members =
-            rows.iter().zip(&subscription.logs[&log].marks).filter(|(it, _)| it.position == rows[row].position);
-        let crossed = subscription.is_shared() && members.any(|(_, it)| (1..own.may_repeat).contains(&it.first_nacked));
-        // An abort makes a broker send everything again, whoever's transaction it was.
-        let aborts = !self.transactions.is_empty()
-            && subscription.logs.values().flat_map(|it| &it.marks).any(|it| it.in_transaction);
-        let undisturbed =
-            subscription.alone && !crossed && !aborts && mark.given > own.may_repeat && !self.weather.acks_may_be_lost;
-        // A pattern takes a topic that was said not to exist, and then turns up, for a new one, and reads all of it.
-        let found_anew = self.weather.topic_denied
-            && matches!(subscription.reads, Reads::Pattern)
-            && own.history.iter().all(|it| it.log != log);
-        if subscription.adrift {
-            Ok(())
-        } else if row < lowest && !found_anew {
-            Err(format!("c{consumer} is given {id}, row {row}, and is past row {lowest}"))
-        } else if undisturbed
-            && mark.holder == consumer
-            && self.now < mark.not_before
-            && subscription.letters == Letters::None
-        {
-            Err(format!("c{consumer} is given {id} again for no reason, or too soon"))
-        } else if let Some(missed) = ordered.then(|| self.first_missed(index, log, row)).flatten() {
-            Err(format!("c{consumer} is given {id} before {missed}"))
-        } else {
-            Ok(())
+        let progress = self.progress(index, log);
+        let lowest = progress.lowest;
+        let is_repeat = progress.marks[row].given > 0;
+
+        let subscription = &self.subscriptions[index];
+        let is_ordered = !subscription.is_shared() && self.store.logs[log].role != Role::Retries(index);
+        let may_be_found_anew = subscription.last_denial > 0
+            && subscription.reads == Reads::Pattern
+            && self.consumers[consumer].history.iter().all(|earlier| earlier.log != log);
+        let breach = (row < lowest).then(|| format!("c{consumer} is given {id}, row {row}, and is past row {lowest}"));
+        let excuse = may_be_found_anew.then_some(Excuse::TopicDenied);
+        self.judge_hand_over(consumer, log, Finding { check: Check::NotBehind, breach, excuse });
+
+        if is_repeat {
+            let finding = self.check_repeat(consumer, taken);
+            self.judge_hand_over(consumer, log, finding);
+        }
+        if is_ordered {
+            let missed = self.first_missed(index, log, row);
+            let rows = &self.store.logs[log].rows;
+            let breach = missed.map(|missed| format!("c{consumer} is given {id} before {:?}", rows[missed.row]));
+            let excuse = missed.and_then(|missed| missed.excuse);
+            self.judge_hand_over(consumer, log, Finding { check: Check::InOrder, breach, excuse });
         }
     }
 
-    fn first_missed(&mut self, subscription: usize, log: usize, end: usize) -> Option<String> {
+    /// The first row before `end` that the applications have neither had nor been told of. One without an excuse goes
+    /// before all that have one.
+    fn first_missed(&mut self, subscription: usize, log: usize, end: usize) -> Option<Missed> {
         self.progress(subscription, log);
-        let (progress, rows) = (&self.subscriptions[subscription].logs[&log], &self.store.logs[log].rows);
-        let is_unseen = |mark: &Mark| mark.given == 0 && mark.finished == 0 && !mark.in_transaction;
-        let unseen = (0..end).filter(|&row| is_unseen(&progress.marks[row]));
-        let mut missed = unseen
-            .filter(|&row| self.is_owed(subscription, log, row) && !progress.reported.contains(&rows[row].number));
-        missed.find(|&row| !self.is_forwarded(subscription, log, row)).map(|row| format!("{:?}", rows[row]))
+        let progress = &self.subscriptions[subscription].logs[&log];
+        let mut excused = None;
+        for (row, mark) in progress.marks[..end].iter().enumerate() {
+            if mark.given > 0 || mark.finished > 0 {
+                continue;
+            }
+            let excuse = match self.debt(subscription, log, row) {
+                Debt::None => continue,
+                Debt::Owed => mark.in_transaction.then_some(Excuse::AckInTransaction),
+                Debt::Excused(excuse) => Some(excuse),
+            };
+            let is_reported = progress.reported.contains(&self.store.logs[log].rows[row].number);
+            if is_reported || self.is_forwarded(subscription, log, row) {
+                continue;
+            }
+            if excuse.is_none() {
+                return Some(Missed { row, excuse });
+            }
+            excused.get_or_insert(Missed { row, excuse });
+        }
+        excused
     }
 
     /// The application tries again, unless it knows that it will never need what it was told of.
@@ -292,15 +312,19 @@ impl World {
         let wanted = keyless
             || copies.iter().any(|&it| {
                 marks[it].finished == 0
-                    && self.is_owed(subscription, log, it)
+                    && self.debt(subscription, log, it) == Debt::Owed
                     && !self.is_forwarded(subscription, log, it)
             })
             || self.producers[self.sends[number].producer].unsettled.contains(&number)
             || self.sends[number].transaction.is_some_and(|it| self.transactions[it].outcome == Outcome::Committing)
             || !self.calm;
-        let own = &mut self.consumers[consumer];
+        let affected: BTreeSet<_> = self.store.logs[log].entry_of(row).chain(copies).collect();
+        for row in affected {
+            self.progress(subscription, log).marks[row].was_unreadable = true;
+            self.source(consumer, log).expect_spare_copies(row..row + 1, Excuse::Unreadable);
+        }
+        let own = &self.consumers[consumer];
         let mut handle = self.hosts[own.host].client.consumer(own.id).ok()?;
-        own.may_repeat = u64::MAX;
         if wanted && self.subscriptions[subscription].takes_acks() {
             handle.retry_after(&clock, id, ms(500)).ok()
         } else {
@@ -331,13 +355,11 @@ impl World {
         progress.marks[row].may_ack = true;
         progress.acked.insert(number);
     }
+}
 
-    /// Whether the broker still keeps a message that is a whole entry, where nothing can have undone an ack.
-    fn is_kept(&mut self, subscription: usize, log: usize, row: usize) -> bool {
-        let (own, log) = (&self.subscriptions[subscription], &self.store.logs[log]);
-        let is_it = |id: geminga_core::MessageId| (id.ledger(), id.entry()) == log.rows[row].position;
-        let sure =
-            own.style == Style::Durable && !own.adrift && !self.weather.acks_may_be_lost && !log.rows[row].batched;
-        sure && self.cluster.unacked(&log.name, &own.name).is_ok_and(|all| all.iter().any(|it| is_it(it.id())))
-    }
+/// A message that has been passed over.
+#[derive(Clone, Copy)]
+struct Missed {
+    row: usize,
+    excuse: Option<Excuse>,
 }

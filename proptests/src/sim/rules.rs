@@ -11,9 +11,11 @@ use geminga_broker::internal::Cluster;
 use geminga_core::{Error, ErrorKind, Handle, State};
 
 use super::World;
+use super::consumers::{Consumer, Taken};
 use super::counters::Seen;
+use super::excuses::{Check, Excuse, Finding};
 use super::store::{Label, Role, Writing};
-use super::subscriptions::{Letters, Style};
+use super::subscriptions::Letters;
 use super::transactions::Outcome;
 
 /// The first rule.
@@ -50,7 +52,9 @@ impl World {
         let own = &self.consumers[consumer];
         for taken in &own.given_up {
             let is_copied = self.is_forwarded(own.subscription, taken.log, taken.row);
-            assert!(is_copied, "c{consumer} was told that {} is dead-lettered, and there is no copy", taken.id);
+            let passes =
+                self.tally.passes(Check::DeadLetterMade, is_copied, own.has_failed.then_some(Excuse::FailureTold));
+            assert!(passes, "c{consumer} was told that {} is dead-lettered, and there is no copy", taken.id);
         }
         self.saw_if(!self.consumers[consumer].given_up.is_empty(), Seen::DeadLetterChecked);
     }
@@ -110,59 +114,101 @@ impl World {
 /// The third rule.
 impl World {
     /// No peer here ever sends anything that the Java client would refuse.
-    pub(super) fn check_not_stricter(&self, error: &Error) {
+    pub(super) fn check_not_stricter(&mut self, host: usize, error: &Error) {
         let mut causes = std::iter::successors(Some(error), |error| error.cause());
         let is_refused = causes.any(|cause| matches!(cause.kind(), ErrorKind::Protocol | ErrorKind::Corrupt));
-        assert!(!is_refused, "the client refuses what a peer may well send: {error}");
+        let tells_of_sends = matches!(error.kind(), ErrorKind::Undelivered | ErrorKind::TransactionAborted);
+        let excuse = (tells_of_sends && self.hosts[host].has_lost_receipt).then_some(Excuse::ReceiptLost);
+        assert!(
+            self.tally.passes(Check::NotStricter, !is_refused, excuse),
+            "the client refuses what a peer may well send: {error}"
+        );
     }
 
     /// A broker that only makes a producer wait must never be sent anything twice.
-    pub(super) fn check_resend_provoked(&self, number: usize) {
-        let is_provoked = self.weather.has_more_than_pauses || self.plan.exclusive || self.sends[number].was_refused;
-        assert!(is_provoked, "send {number} goes again, though its broker has only made it wait");
+    pub(super) fn check_resend_provoked(&mut self, number: usize, earlier_wire: usize) {
+        let send = &self.sends[number];
+        let is_excused = !send.was_refused && self.wires[earlier_wire].is_disturbed;
+        let excuse = is_excused.then_some(Excuse::WireDisturbed);
+        assert!(
+            self.tally.passes(Check::ResendCaused, send.was_refused, excuse),
+            "send {number} goes again, though its broker has only made it wait"
+        );
     }
 }
 
 /// The fourth rule.
 impl World {
     pub(super) fn check_receive_usage(&mut self, host: usize) {
-        let (used, budget) = (self.hosts[host].client.usage().receive_bytes, self.hosts[host].receive_budget);
-        let (mut sources, mut at_least, mut has_room) = (0, 0, budget > 1 << 20);
-        for (index, own) in self.consumers.iter().enumerate().filter(|(_, it)| it.host == host && !it.gone) {
+        let used = self.hosts[host].client.usage().receive_bytes;
+        let budget = self.hosts[host].receive_budget;
+        let mut sources = 0;
+        let mut kept = 0;
+        let mut surely_kept = 0;
+        let mut excuse = None;
+        for (index, own) in self.consumers.iter().enumerate().filter(|(_, own)| own.host == host && !own.gone) {
             let subscription = &self.subscriptions[own.subscription];
             sources += self.logs_of(own.subscription).len();
             // What a consumer with a dead-letter policy has handed over, it must keep, and so must count.
             let is_ready = self.hosts[host].client.status(Handle::Consumer(own.id)).state() == State::Ready;
-            if subscription.letters != Letters::None && own.ack_timeout.is_none() && is_ready {
-                let size = |&(log, row): &(usize, usize)| self.sends[self.store.logs[log].rows[row].number].size;
-                at_least += self.unsettled_rows(index).iter().map(size).sum::<usize>();
+            if subscription.letters == Letters::None || own.ack_timeout.is_some() || !is_ready {
+                continue;
             }
-            has_room &= !self.weather.topic_denied && own.may_repeat < u64::MAX;
+            for (log, row) in self.unsettled_rows(index) {
+                let size = self.sends[self.store.logs[log].rows[row].number].size;
+                let mark = subscription.logs[&log].marks[row];
+                kept += size;
+                if mark.was_unreadable {
+                    excuse = Some(Excuse::Unreadable);
+                } else if mark.first_given < subscription.last_denial {
+                    excuse = Some(Excuse::TopicDenied);
+                } else {
+                    surely_kept += size;
+                }
+            }
         }
         assert!(used <= budget + sources * BEYOND_PER_SOURCE, "host {host} holds {used} bytes of a budget of {budget}");
-        assert!(
-            !has_room || used >= at_least,
-            "host {host} counts {used} bytes, and keeps {at_least} for dead letters"
-        );
-        self.saw_if(has_room && at_least > 0, Seen::KeptBytesChecked);
+        // A client with a small budget drops what it keeps, and has the broker send it again.
+        if kept > 0 && budget > 1 << 20 {
+            assert!(
+                self.tally.passes(Check::KeptBytes, used >= kept, excuse) && used >= surely_kept,
+                "host {host} counts {used} bytes, and keeps {surely_kept} for dead letters"
+            );
+            self.saw(Seen::KeptBytesChecked);
+        }
     }
 
-    /// Names a host that is charged for received messages, though all its applications have finished.
-    pub(super) fn charge_at_rest(&self) -> Option<String> {
-        let is_simple = |host| {
-            let mut consumers = self.consumers.iter().filter(|it| it.host == host && !it.gone);
-            // A rival may have finished what a consumer still holds, and the chunks of a failed send never end. After
-            // a fault, the broker may have the ack of a message whose duplicate was nacked, and never send it again.
-            consumers.all(|it| {
-                let subscription = &self.subscriptions[it.subscription];
-                subscription.alone && subscription.style == Style::Durable && !subscription.adrift
-            }) && !self.plan.large_messages
-                && !self.plan.transactions
-                && !self.weather.has_more_than_pauses
-        };
-        let mut charges = (0..self.hosts.len()).map(|host| (host, self.hosts[host].client.usage().receive_bytes));
-        let (host, bytes) = charges.find(|&(host, bytes)| bytes > 0 && is_simple(host))?;
-        Some(format!("host {host} is still charged {bytes} bytes for received messages"))
+    /// What a host is charged for received messages, once all its applications have finished.
+    pub(super) fn charge_at_rest(&self, host: usize) -> Finding {
+        let bytes = self.hosts[host].client.usage().receive_bytes;
+        let mut consumers = self.consumers.iter().filter(|own| own.host == host && !own.gone);
+        let may_keep_some = consumers.any(|own| self.may_keep_settled_entry(own));
+        Finding {
+            check: Check::ChargeAtRest,
+            breach: (bytes > 0).then(|| format!("host {host} is still charged {bytes} bytes for received messages")),
+            excuse: may_keep_some.then_some(Excuse::SettledElsewhere),
+        }
+    }
+
+    /// See [`Excuse::SettledElsewhere`].
+    fn may_keep_settled_entry(&self, consumer: &Consumer) -> bool {
+        let subscription = &self.subscriptions[consumer.subscription];
+        // A client keeps entries for dead letters, and to hand over again by itself what has failed on a subscription
+        // that is not shared.
+        let keeps_entries = subscription.letters != Letters::None || !subscription.is_shared();
+        if !subscription.takes_acks() || !keeps_entries {
+            return false;
+        }
+        consumer.history.iter().any(|&Taken { log, row, .. }| {
+            let progress = &subscription.logs[&log];
+            let mark = progress.marks[row];
+            let stored = &self.store.logs[log];
+            // The rest of a batch may have been dropped before it was handed over.
+            let may_be_open = consumer.not_acked.contains(&(log, row)) || stored.entry_of(row).len() > 1;
+            let has_rival = progress.recipients.get(&stored.rows[row].position).is_some_and(|all| all.len() > 1);
+            let may_be_passed = row < progress.doubted_below;
+            may_be_open && (has_rival || mark.given != mark.first_given || mark.in_transaction || may_be_passed)
+        })
     }
 
     /// The logs and rows that an application has, and that nobody has tried to settle in any way.

@@ -1,12 +1,15 @@
 //! The model's own reading of what the brokers have stored.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use geminga_core::MessageId;
 use geminga_proto::internal::{compress, pb};
 use prost::Message;
 
 use super::counters::Seen;
+use super::excuses::Excuse;
+use super::transactions::Outcome;
 use super::{World, keys};
 
 #[derive(Default)]
@@ -23,8 +26,32 @@ pub(super) struct Log {
     pub(super) role: Role,
     pub(super) rows: Vec<Row>,
     pub(super) terminated: bool,
+    /// The stamp of the last time that a broker let go of it.
+    pub(super) last_unload: u64,
+    /// Whether a broker has refused an ack of a durable subscription.
+    pub(super) has_dropped_ack: bool,
+    /// Whether a send that came after its transaction's end may be holding it back.
+    pub(super) has_late_send: bool,
+    /// Why the simulator has had to help it to be delivered, if it has.
+    pub(super) helped: Option<Excuse>,
     /// The rows of each chunked message that is not complete yet.
     runs: BTreeMap<usize, Vec<usize>>,
+}
+
+impl Log {
+    /// The rows of the entry that a row is in.
+    pub(super) fn entry_of(&self, row: usize) -> Range<usize> {
+        let position = self.rows[row].position;
+        row - self.rows[row].index as usize..self.rows.partition_point(|other| other.position <= position)
+    }
+}
+
+/// How far a log went at some moment, in rows.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Horizon {
+    pub(super) stored: usize,
+    /// The rows before the first that a transaction may have been holding back.
+    pub(super) visible: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +69,7 @@ pub(super) struct Row {
     pub(super) index: u32,
     pub(super) batched: bool,
     pub(super) chunk: bool,
+    pub(super) encrypted: bool,
     /// The send that it came from.
     pub(super) number: usize,
     /// Whether it is a message, or the last chunk of one that can be put together.
@@ -59,6 +87,7 @@ pub(super) struct Entry {
     pub(super) chunk: Option<(usize, usize)>,
     is_batch: bool,
     compressed: bool,
+    encrypted: bool,
     writing: Writing,
 }
 
@@ -102,9 +131,10 @@ impl Entry {
         let writing = Writing { label, has_latin_1: latin_1.is_some() };
         let chunk = metadata.chunk_id.zip(metadata.num_chunks_from_msg).map(|(id, all)| (id as usize, all as usize));
         let codec = metadata.compression.filter(|&codec| codec != 0).and_then(compress::from_wire);
+        let encrypted = !metadata.encryption_keys.is_empty();
         let Some(count) = metadata.num_messages_in_batch else {
             let numbers = vec![number(&metadata.properties)];
-            return Self { numbers, chunk, is_batch: false, compressed: codec.is_some(), writing };
+            return Self { numbers, chunk, is_batch: false, compressed: codec.is_some(), encrypted, writing };
         };
         let mut batch = keys::decrypt(&metadata, rest);
         if let Some(codec) = codec {
@@ -116,7 +146,7 @@ impl Entry {
             rest = &rest[member.payload_size as usize..];
             number(&member.properties)
         });
-        Self { numbers: numbers.collect(), chunk, is_batch: true, compressed: codec.is_some(), writing }
+        Self { numbers: numbers.collect(), chunk, is_batch: true, compressed: codec.is_some(), encrypted, writing }
     }
 }
 
@@ -131,7 +161,17 @@ impl Store {
     }
 
     pub(super) fn add_log(&mut self, name: String, role: Role) {
-        self.logs.push(Log { name, role, rows: Vec::new(), terminated: false, runs: BTreeMap::new() });
+        self.logs.push(Log {
+            name,
+            role,
+            rows: Vec::new(),
+            terminated: false,
+            last_unload: 0,
+            has_dropped_ack: false,
+            has_late_send: false,
+            helped: None,
+            runs: BTreeMap::new(),
+        });
     }
 }
 
@@ -170,6 +210,32 @@ impl World {
         }
     }
 
+    /// How far a log goes, as of the last [`read_store`](Self::read_store).
+    pub(super) fn horizon(&mut self, log: usize) -> Horizon {
+        let stored = self.store.logs[log].rows.len();
+        let uncommitted: Vec<_> = (0..stored).filter(|&row| !self.is_committed(log, row)).collect();
+        if uncommitted.is_empty() {
+            return Horizon { stored, visible: stored };
+        }
+        // The broker leaves out the entries of a transaction once it has stored its abort.
+        let own = &self.store.logs[log];
+        let entries = self.cluster.entries(&own.name).unwrap_or_default();
+        let is_listed =
+            |&row: &usize| entries.iter().any(|(id, _)| (id.ledger(), id.entry()) == own.rows[row].position);
+        Horizon { stored, visible: uncommitted.into_iter().find(is_listed).unwrap_or(stored) }
+    }
+
+    /// The last row that a broker is sure to deliver.
+    pub(super) fn last_visible_row(&mut self, log: usize) -> Option<usize> {
+        (0..self.horizon(log).visible).rfind(|&row| self.is_committed(log, row))
+    }
+
+    /// Whether a row is in no transaction, or in one that is known to be committed.
+    pub(super) fn is_committed(&self, log: usize, row: usize) -> bool {
+        let transaction = self.sends[self.store.logs[log].rows[row].number].transaction;
+        transaction.is_none_or(|index| self.transactions[index].outcome == Outcome::Committed)
+    }
+
     fn add_entry(&mut self, log: usize, position: (i64, i64), entry: &Entry) {
         let (batched, chunk) = (entry.is_batch, entry.chunk.is_some());
         self.saw_if(batched, Seen::Batch);
@@ -177,7 +243,17 @@ impl World {
         for (index, &number) in (0..).zip(&entry.numbers) {
             let Log { rows, runs, role, .. } = &mut self.store.logs[log];
             let (row, role) = (rows.len(), *role);
-            rows.push(Row { position, index, batched, chunk, number, whole: !chunk, needed: !chunk, first: row });
+            rows.push(Row {
+                position,
+                index,
+                batched,
+                chunk,
+                encrypted: entry.encrypted,
+                number,
+                whole: !chunk,
+                needed: !chunk,
+                first: row,
+            });
             if let Some((id, count)) = entry.chunk {
                 let run = runs.entry(number).or_default();
                 if id == 0 || id > run.len() {

@@ -6,8 +6,8 @@ use geminga_core::SubscriptionType;
 
 use super::World;
 use super::consumers::Seat;
+use super::excuses::{Check, Excuse};
 use super::store::Role;
-use super::transactions::Outcome;
 
 pub(super) struct Subscription {
     pub(super) name: String,
@@ -18,10 +18,8 @@ pub(super) struct Subscription {
     /// Whether one application has it to itself.
     pub(super) alone: bool,
     pub(super) logs: BTreeMap<usize, Progress>,
-    /// Whether it is on its way to a place that is not known yet.
-    pub(super) moving: bool,
-    /// A seek has failed, so it may move at any time. Only "nothing is left" can still be checked.
-    pub(super) adrift: bool,
+    /// The stamp of the last time that the client of one of its consumers heard that some topic does not exist.
+    pub(super) last_denial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +48,7 @@ pub(super) enum Letters {
     Retried,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Progress {
     pub(super) marks: Vec<Mark>,
     /// The next message lies at or after this row.
@@ -59,20 +57,59 @@ pub(super) struct Progress {
     pub(super) owed_from: usize,
     /// So is the target of a seek, wherever it starts.
     pub(super) target: Option<usize>,
+    /// A failed seek may have passed the messages that start before this row.
+    pub(super) doubted_below: usize,
+    /// The stamps of the last time that an application began to move the cursor, and that a broker accepted a SEEK.
+    pub(super) last_move: u64,
+    pub(super) last_seek_read: u64,
+    /// The consumers that a broker has sent each entry to, by its position.
+    pub(super) recipients: BTreeMap<(i64, i64), BTreeSet<usize>>,
     /// Sends that an application acknowledged, which covers all their chunks.
     pub(super) acked: BTreeSet<usize>,
     /// Sends that an application was told it could not be given whole.
     pub(super) reported: BTreeSet<usize>,
 }
 
+impl Progress {
+    /// A broker has moved the cursor, and has forgotten the acks that it had.
+    pub(super) fn seek_accepted(&mut self, stamp: u64) {
+        self.last_seek_read = stamp;
+        for mark in &mut self.marks {
+            mark.ack_applied = 0;
+        }
+    }
+
+    pub(super) fn is_heading_for_end(&self) -> bool {
+        self.owed_from == THE_END || self.doubted_below == THE_END
+    }
+
+    pub(super) fn was_given_since(&self, stamp: u64) -> bool {
+        self.marks.iter().any(|mark| mark.given > stamp)
+    }
+}
+
+/// Whether a subscription's applications must get a row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Debt {
+    None,
+    Owed,
+    Excused(Excuse),
+}
+
 /// Stamps are 0 for "never".
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
     pub(super) given: u64,
+    pub(super) first_given: u64,
     pub(super) finished: u64,
     pub(super) first_nacked: u64,
     /// Acknowledged by an application, or passed by a seek.
     pub(super) may_ack: bool,
+    /// When a broker last applied an ACK that covers it, and when one last refused such an ACK.
+    pub(super) ack_applied: u64,
+    pub(super) ack_dropped: u64,
+    /// Whether its entry was ever reported as unreadable.
+    pub(super) was_unreadable: bool,
     /// A broker passes over what a transaction holds, even after a seek.
     pub(super) in_transaction: bool,
     /// The consumer that got it last, and the time before which that one must not get it again.
@@ -131,17 +168,7 @@ impl World {
             self.store.add_log(name, role);
         }
         let (name, alone, logs) = (format!("s{index}"), seats == 1, BTreeMap::new());
-        self.subscriptions.push(Subscription {
-            name,
-            style,
-            kind,
-            reads,
-            letters,
-            alone,
-            logs,
-            moving: false,
-            adrift: false,
-        });
+        self.subscriptions.push(Subscription { name, style, kind, reads, letters, alone, logs, last_denial: 0 });
     }
 
     pub(super) fn logs_of(&self, subscription: usize) -> Vec<usize> {
@@ -161,17 +188,31 @@ impl World {
         progress
     }
 
-    /// Whether a row is a message that the subscription's applications must get.
-    pub(super) fn is_owed(&self, subscription: usize, log: usize, row: usize) -> bool {
-        let (own, subscription) = (&self.store.logs[log].rows[row], &self.subscriptions[subscription]);
-        let in_range = subscription.logs.get(&log).is_none_or(|it| own.first >= it.owed_from || it.target == Some(row));
-        let committed =
-            self.sends[own.number].transaction.is_none_or(|it| self.transactions[it].outcome == Outcome::Committed);
-        // A second copy whose chunks went to several consumers is acked as a resend by one that had the first.
-        let is_spare =
-            |it: &Progress| it.acked.contains(&own.number) && it.marks.get(row).is_none_or(|it| it.given == 0);
-        let spare = own.chunk && subscription.is_shared() && subscription.logs.get(&log).is_some_and(is_spare);
-        own.whole && in_range && committed && !spare && !subscription.adrift
+    pub(super) fn debt(&self, subscription: usize, log: usize, row: usize) -> Debt {
+        let stored = &self.store.logs[log].rows[row];
+        if !stored.whole || !self.is_committed(log, row) {
+            return Debt::None;
+        }
+        let own = &self.subscriptions[subscription];
+        let Some(progress) = own.logs.get(&log) else { return Debt::Owed };
+        let is_unseen = progress.marks.get(row).is_none_or(|mark| mark.given == 0);
+        if stored.first < progress.owed_from && progress.target != Some(row) {
+            Debt::None
+        } else if stored.first < progress.doubted_below {
+            Debt::Excused(Excuse::SeekFailed)
+        } else if stored.chunk && own.is_shared() && is_unseen && progress.acked.contains(&stored.number) {
+            Debt::Excused(Excuse::SpareChunks)
+        } else {
+            Debt::Owed
+        }
+    }
+
+    /// A host has heard that a topic does not exist.
+    pub(super) fn topic_denied(&mut self, host: usize) {
+        let stamp = self.stamp();
+        for consumer in self.consumers.iter().filter(|consumer| consumer.host == host && !consumer.gone) {
+            self.subscriptions[consumer.subscription].last_denial = stamp;
+        }
     }
 
     /// Whether a copy of the row's message has gone on to the subscription's retry or dead-letter topic.
@@ -184,34 +225,14 @@ impl World {
         })
     }
 
-    /// An ack on the wire covers this row.
-    pub(super) fn check_acked(&mut self, subscription: usize, log: usize, row: usize) {
-        self.progress(subscription, log);
-        let (own, stored) = (&self.subscriptions[subscription], &self.store.logs[log].rows[row]);
-        let progress = &own.logs[&log];
-        // Chunks that no message needs are left over from a send that failed, or was made again.
-        let allowed = progress.marks[row].may_ack
-            || own.moving
-            || own.adrift
-            || !stored.needed
-            || (stored.chunk && progress.acked.contains(&stored.number))
-            || (stored.chunk && stored.first < progress.owed_from)
-            || self.is_forwarded(subscription, log, row)
-            || self.sends[stored.number]
-                .transaction
-                .is_some_and(|it| self.transactions[it].outcome != Outcome::Committed);
-        assert!(allowed, "s{subscription} acks {stored:?} of {}, which no application did", self.store.logs[log].name);
-    }
-
     /// Something that a subscription's applications have not finished, or that its broker still keeps for them.
     pub(super) fn backlog(&mut self, subscription: usize) -> Option<String> {
         for log in self.logs_of(subscription) {
             self.progress(subscription, log);
             let (own, name) = (&self.subscriptions[subscription], &self.store.logs[log].name);
-            for (row, mark) in own.logs[&log].marks.iter().enumerate().filter(|(_, mark)| mark.finished == 0) {
-                let stored = &self.store.logs[log].rows[row];
-                let told = !own.takes_acks() && own.logs[&log].reported.contains(&stored.number);
-                if self.is_owed(subscription, log, row) && !told && !self.is_forwarded(subscription, log, row) {
+            for (row, mark) in own.logs[&log].marks.iter().enumerate() {
+                if !self.is_delivered(subscription, log, row) && self.debt(subscription, log, row) == Debt::Owed {
+                    let stored = &self.store.logs[log].rows[row];
                     let again = if mark.given > 0 { " again" } else { "" };
                     return Some(format!("s{subscription} was not given {stored:?} of {name}{again}"));
                 }
@@ -225,4 +246,31 @@ impl World {
         }
         None
     }
+
+    /// Counts what [`backlog`](Self::backlog) has checked and has let pass, once it finds nothing.
+    pub(super) fn tally_deliveries(&mut self, subscription: usize) {
+        for log in self.logs_of(subscription) {
+            for row in 0..self.progress(subscription, log).marks.len() {
+                let excuse = match self.debt(subscription, log, row) {
+                    Debt::None => continue,
+                    Debt::Owed => None,
+                    Debt::Excused(excuse) => Some(excuse),
+                };
+                let holds = self.is_delivered(subscription, log, row);
+                assert!(self.tally.passes(Check::Delivered, holds, excuse), "s{subscription} was not given row {row}");
+            }
+        }
+    }
+
+    /// A reader cannot ask again for a message that it could not read, so for it the report is enough.
+    fn is_delivered(&self, subscription: usize, log: usize, row: usize) -> bool {
+        let own = &self.subscriptions[subscription];
+        let progress = &own.logs[&log];
+        progress.marks[row].finished > 0
+            || (!own.takes_acks() && progress.reported.contains(&self.store.logs[log].rows[row].number))
+            || self.is_forwarded(subscription, log, row)
+    }
 }
+
+/// Stands for the row at which a log will end when a seek to its end arrives.
+pub(super) const THE_END: usize = usize::MAX;

@@ -1,17 +1,19 @@
 //! Transactions: each host has at most one open, which its sends and acks may join.
 
-use geminga_core::{Error, ErrorKind, TransactionId};
+use std::collections::BTreeSet;
 
+use geminga_core::{Error, ErrorKind, TransactionId};
 use geminga_proto::internal::command::Command;
 use geminga_proto::internal::pb;
 
 use super::consumers::Taken;
+use super::coordinators::{HeldAck, TxnId};
 use super::counters::Seen;
+use super::excuses::Excuse;
 use super::hosts::Operation;
-use super::store::Role;
+use super::sources::SourceKey;
 use super::tap::{decode, split_frame};
-use super::unkind::TxnId;
-use super::{World, ms};
+use super::{Due, World, ms};
 
 pub(super) struct Transaction {
     host: usize,
@@ -19,6 +21,14 @@ pub(super) struct Transaction {
     /// What its coordinator calls it.
     pub(super) wire_id: Option<TxnId>,
     pub(super) outcome: Outcome,
+    pub(super) timeout: u64,
+    /// Its client counts the timeout from its NEW_TXN, which leaves between the call and the answer.
+    earliest_expiry: u64,
+    pub(super) latest_expiry: u64,
+    /// Whether an END_TXN has left its client.
+    is_end_sent: bool,
+    /// Whether it has had an ack, which can conflict, or a send that was not accepted.
+    pub(super) may_be_doomed: bool,
     /// The consumer and the message.
     pub(super) acks: Vec<(usize, Taken)>,
 }
@@ -43,10 +53,22 @@ impl World {
     pub(super) fn begin(&mut self) -> Option<()> {
         let (clock, host) = (self.clock(), self.rng.below(self.hosts.len()));
         self.hosts[host].transaction.is_none().then_some(())?;
-        let id = self.hosts[host].client.begin(&clock, ms(self.rng.pick(&[1000, 20_000]))).unwrap();
+        let timeout = self.rng.pick(&[1000, 20_000]);
+        let id = self.hosts[host].client.begin(&clock, ms(timeout)).unwrap();
         trace!(self, "host {host} begins transaction {}", self.transactions.len());
         self.hosts[host].transaction = Some(self.transactions.len());
-        self.transactions.push(Transaction { host, id, wire_id: None, outcome: Outcome::Beginning, acks: Vec::new() });
+        self.transactions.push(Transaction {
+            host,
+            id,
+            wire_id: None,
+            outcome: Outcome::Beginning,
+            timeout,
+            earliest_expiry: self.now + timeout,
+            latest_expiry: u64::MAX,
+            is_end_sent: false,
+            may_be_doomed: false,
+            acks: Vec::new(),
+        });
         Some(())
     }
 
@@ -96,12 +118,87 @@ impl World {
         }
     }
 
-    /// A send that arrives after its transaction has timed out holds its topic back, as on Apache Pulsar, until another
-    /// transaction ends there. This is that other one.
-    pub(super) fn sweep_late_sends(&mut self) -> Option<()> {
+    /// A SEND leaves the client. One that reaches its broker after its transaction's end holds its log back, so none may
+    /// leave once the client has ended the transaction, or has seen its timeout pass.
+    pub(super) fn check_sent_in_time(&self, number: usize) {
+        let Some(index) = self.sends[number].transaction else { return };
+        let own = &self.transactions[index];
+        assert!(!own.is_end_sent, "send {number} leaves after the end of transaction {index}");
+        assert!(self.now <= own.latest_expiry + 1, "send {number} leaves after the timeout of transaction {index}");
+    }
+
+    /// An END_TXN leaves the client.
+    pub(super) fn end_sent(&mut self, id: TxnId) {
+        if let Some(index) = self.transactions.iter().position(|own| own.wire_id == Some(id)) {
+            self.transactions[index].is_end_sent = true;
+            self.after(0, Due::EndSent(index));
+        }
+    }
+
+    /// An END_TXN could overtake any send that the client still waits for, and so make it late.
+    pub(super) fn check_end_waited(&mut self, index: usize) {
+        // The client may have settled sends that its event loop has not taken yet.
+        self.serve(self.transactions[index].host);
+        for (number, send) in self.sends.iter().enumerate() {
+            let is_awaited = send.transaction == Some(index) && send.wire.is_some() && send.outcome.is_none();
+            assert!(!is_awaited, "transaction {index} is ended while send {number} is on its way");
+        }
+    }
+
+    /// A broker has taken an ACK into a transaction.
+    pub(super) fn ack_held(&mut self, id: TxnId, SourceKey { consumer, log }: SourceKey, ack: &pb::CommandAck) {
+        let subscription = self.consumers[consumer].subscription;
+        for row in self.rows_covered(log, ack) {
+            self.coordinators.hold(id, HeldAck { subscription, log, rows: self.store.logs[log].entry_of(row) });
+        }
+    }
+
+    /// A coordinator has aborted the transactions that held these acks.
+    pub(super) fn give_back(&mut self, acks: Vec<HeldAck>) {
+        let mut rewound = BTreeSet::new();
+        for HeldAck { subscription, log, rows } in acks {
+            if self.subscriptions[subscription].is_shared() {
+                self.expect_copies(subscription, log, rows, Excuse::Aborted);
+            } else if rewound.insert((subscription, log)) {
+                self.read_store();
+                self.expect_copies(subscription, log, 0..self.store.logs[log].rows.len(), Excuse::Aborted);
+            }
+        }
+    }
+
+    /// Excuses a send's absence from the store, which hides what was aborted.
+    pub(super) fn abort_of(&self, number: usize) -> Option<Excuse> {
+        let own = &self.transactions[self.sends[number].transaction?];
+        let is_open = own.wire_id.is_some_and(|id| self.coordinators.is_open(id));
+        (!is_open && own.outcome != Outcome::Committed).then_some(Excuse::Aborted)
+    }
+
+    /// Excuses a send's failure, if its transaction may be past committing.
+    pub(super) fn doom_of(&self, number: usize) -> Option<Excuse> {
+        let index = self.sends[number].transaction?;
+        let own = &self.transactions[index];
+        let has_other_failure = self.sends.iter().enumerate().any(|(other, send)| {
+            other != number && send.transaction == Some(index) && matches!(send.outcome, Some(Err(_)))
+        });
+        let is_over = own.outcome == Outcome::Aborted || self.now >= own.earliest_expiry;
+        (is_over || has_other_failure || own.may_be_doomed).then_some(Excuse::TransactionDoomed)
+    }
+
+    /// Frees each log that a late send holds back: see [`Excuse::LateSend`].
+    pub(super) fn sweep_late_sends(&mut self) {
+        for log in 0..self.store.logs.len() {
+            if self.store.logs[log].has_late_send && self.end_a_transaction_on(log).is_some() {
+                trace!(self, "the simulator ends a transaction on {}", self.store.logs[log].name);
+                self.store.logs[log].has_late_send = false;
+                self.store.logs[log].helped = Some(Excuse::LateSend);
+            }
+        }
+    }
+
+    /// Gives `None` if the coordinator is down or refuses.
+    fn end_a_transaction_on(&mut self, log: usize) -> Option<()> {
         let conn = self.cluster.connect(self.cluster.owner(COORDINATOR).ok()?)?;
-        let topics = self.store.logs.iter().filter(|log| matches!(log.role, Role::Topic(_)));
-        let partitions = topics.map(|log| log.name.clone()).collect();
+        let partitions = vec![self.store.logs[log].name.clone()];
         let mut exchange = |command: Command| {
             let mut frame = Vec::new();
             command.write_frame(&mut frame);
@@ -111,19 +208,19 @@ impl World {
         };
         exchange(pb::CommandConnect { protocol_version: Some(21), ..Default::default() }.into());
         let new = pb::CommandNewTxn { request_id: 1, txn_ttl_millis: Some(1000), tc_id: Some(0) };
+        let mut has_ended = false;
         if let Some(Command::NewTxnResponse(pb::CommandNewTxnResponse { txnid_least_bits, txnid_most_bits, .. })) =
             exchange(new.into())
         {
             exchange(
                 pb::CommandAddPartitionToTxn { request_id: 2, txnid_least_bits, txnid_most_bits, partitions }.into(),
             );
-            exchange(
-                pb::CommandEndTxn { request_id: 3, txnid_least_bits, txnid_most_bits, txn_action: Some(1) }.into(),
-            );
+            let end = pb::CommandEndTxn { request_id: 3, txnid_least_bits, txnid_most_bits, txn_action: Some(1) };
+            has_ended = matches!(exchange(end.into()), Some(Command::EndTxnResponse(reply)) if reply.error.is_none());
         }
         self.cluster.disconnect(conn);
         self.broker_has_input = true;
-        Some(())
+        has_ended.then_some(())
     }
 
     fn conclude(&mut self, index: usize, outcome: Outcome) {

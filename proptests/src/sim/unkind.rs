@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_core::{ErrorCode, SubscriptionType};
+use geminga_core::ErrorCode;
 use geminga_proto::internal::command::Command;
 use geminga_proto::internal::entry::{crc32c, split_entry_unchecked};
 use geminga_proto::internal::pb;
 
+use super::coordinators::TxnId;
 use super::counters::Seen;
 use super::net::Happening;
 use super::store::{CITY, LATIN_1_CITY, is_letter};
@@ -33,8 +34,6 @@ impl Door {
         !self.unread.is_empty()
     }
 }
-
-pub(super) type TxnId = (u64, u64);
 
 /// The unkind faults that are not tied to one wire.
 #[derive(Default)]
@@ -84,12 +83,6 @@ impl World {
     pub(super) fn while_paused(&mut self, wire: usize) {
         let own = &self.wires[wire];
         let Some(left @ 1..) = own.door.paused_until.checked_sub(self.now) else {
-            // The close of a Failover consumer's predecessor may be read only now, and the broker then starts over.
-            for consumer in self.consumers.iter_mut().filter(|it| it.host == own.host) {
-                if self.subscriptions[consumer.subscription].kind == SubscriptionType::Failover {
-                    consumer.may_repeat = u64::MAX;
-                }
-            }
             self.advance_brokers();
             return self.knock(wire, &[]);
         };
@@ -142,8 +135,10 @@ impl World {
         }
         let own = &mut self.wires[wire];
         let mut frame = frame.to_vec();
-        match command {
-            Command::Producer(open) => drop(own.door.topics.insert(open.producer_id, open.topic)),
+        match &command {
+            Command::Producer(open) => {
+                own.door.topics.insert(open.producer_id, open.topic.clone());
+            }
             Command::EndTxn(end) => {
                 let transaction = (end.txnid_most_bits(), end.txnid_least_bits());
                 own.door.endings.insert(end.request_id, (transaction, end.txn_action == Some(0)));
@@ -155,8 +150,14 @@ impl World {
             _ => {}
         }
         if let Some(conn) = own.conn {
+            let refusals = self.cluster.totals().refusals;
             self.cluster.handle_input(conn, &frame);
             self.broker_has_input = true;
+            if self.cluster.totals().refusals == refusals {
+                self.broker_accepted(wire, &command);
+            } else {
+                self.broker_refused(wire, &command);
+            }
         }
     }
 

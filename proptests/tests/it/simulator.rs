@@ -2,20 +2,26 @@
 
 use std::process::Command;
 
-use geminga_proptests::sim::{Counters, simulate};
+use geminga_proptests::sim::{Counters, Tally, simulate};
 
 #[test]
 fn the_first_seeds_keep_every_rule_and_reach_every_fault() {
     let mut counters = Counters::default();
+    let mut tally = Tally::default();
     for seed in 0..400 {
         let report = simulate(seed, false);
         assert_eq!(report.failure, None, "see `simulate --seed {seed} --trace`");
         counters.add(&report.counters);
+        tally.add(&report.tally);
     }
     // These come up about once in a thousand seeds.
     let rare = ["seen CommitUnknown", "seen SilentRefusal"];
     let unreached: Vec<_> = counters.unreached().into_iter().filter(|name| !rare.contains(&name.as_str())).collect();
     assert!(unreached.is_empty(), "never reached: {unreached:?}");
+    // Sends fail and go again mostly where a fault has struck.
+    let mut mostly_excused = tally.mostly_excused();
+    mostly_excused.retain(|check| check != "FailureCaused" && check != "ResendCaused");
+    assert!(mostly_excused.is_empty(), "switched off more often than made: {mostly_excused:?}");
 }
 
 #[test]
@@ -34,4 +40,12 @@ fn a_seed_prints_the_same_trace_in_every_process() {
         assert!(first.stdout == run(seed).stdout, "seed {seed} ran in two ways");
     }
     assert_eq!(run("one").status.code(), Some(2));
+}
+
+#[test]
+fn a_run_of_many_seeds_ends_with_its_excuses_and_its_count() {
+    let run = Command::new(env!("CARGO_BIN_EXE_simulate")).args(["--count", "5"]).output().unwrap();
+    let output = String::from_utf8(run.stdout).unwrap();
+    assert!(output.lines().any(|line| line.starts_with("Delivered ")), "{output}");
+    assert_eq!(output.lines().last(), Some("seeds run from 0: 5, failed: 0"));
 }
