@@ -402,3 +402,20 @@ fn a_member_acked_while_its_partly_withheld_batch_comes_again_is_not_handed_over
     pair.with(second, |it, now| it.ack(now, ids[0]));
     pair.expect(second, &["failed"]);
 }
+
+#[test]
+fn work_that_a_reader_marks_as_done_after_an_unload_does_not_make_it_start_over() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["before"]]);
+    let options = ReaderOptions::new("t").start(StartAt::Earliest).track_work(true);
+    let reader = pair.client.open_reader(&pair.now, options).unwrap();
+    let ids = pair.expect(reader, &["before"]);
+    pair.client.consumer(reader).unwrap().pause(&pair.now);
+    pair.cluster.unload("t").unwrap();
+    pair.run(100);
+    pair.publish(&[&["after"]]);
+    pair.with(reader, |reader, now| reader.ack_cumulative(now, ids[0]));
+    pair.run(20);
+    pair.client.consumer(reader).unwrap().resume(&pair.now);
+    pair.expect(reader, &["after"]);
+}

@@ -138,6 +138,15 @@ impl AckTracker {
         let through = Self::ack_members_through(unacked, id);
         let last_whole = if through == Through::All { position } else { previous(position) };
 
+        // A reader's ack only marks work as done. If the broker heard of it on a new attachment, it would pass over the
+        // entry that the reader expects first, and the reader would take the topic for another of the same name.
+        if self.is_reader {
+            while let Some(first) = unacked.first().filter(|&first| first <= last_whole) {
+                unacked.finish(first);
+            }
+            return Flush::NotNeeded;
+        }
+
         // Chunks of different messages interleave, and a cumulative ack would take with it the early chunks of a
         // message that ends later. So it stops short of the first such chunk, and the entries from there on are
         // acknowledged one by one.
