@@ -161,7 +161,12 @@ impl AckTracker {
             }
         }
         match needed_chunk {
-            Some(chunk) => self.group.add_cumulative(previous(chunk), Through::All),
+            Some(chunk) => {
+                self.group.add_cumulative(previous(chunk), Through::All);
+                if through != Through::All && self.tells_of_members(mode) {
+                    self.group.add_with_set(Ack::through(position, through));
+                }
+            }
             None if self.tells_of_members(mode) => self.group.add_cumulative(position, through),
             None => self.group.add_cumulative(last_whole, Through::All),
         }
@@ -468,6 +473,13 @@ mod tests {
         fixture.unacked.add_chunks(at(6), vec![at(4), at(6)]);
         let sent = fixture.ack_cumulative(id(6), Some(at(5)));
         assert_eq!(sent, AcksToConfirm { cumulative: Some(Ack::whole(at(4))), individual: vec![Ack::whole(at(6))] });
+    }
+
+    #[test]
+    fn a_cumulative_ack_that_stops_short_of_a_chunk_still_tells_of_its_own_members() {
+        let sent = Fixture::with(options()).ack_cumulative(member(3, 1, 3), Some(at(2)));
+        assert_eq!(sent.cumulative, Some(Ack::whole(at(1))));
+        assert_eq!(sent.individual, [Ack::whole(at(2)), Ack::with_set(at(3), vec![0b100])]);
     }
 
     #[test]
