@@ -419,3 +419,21 @@ fn work_that_a_reader_marks_as_done_after_an_unload_does_not_make_it_start_over(
     pair.client.consumer(reader).unwrap().resume(&pair.now);
     pair.expect(reader, &["after"]);
 }
+
+#[test]
+fn a_member_nacked_while_its_batch_is_handed_over_again_comes_once() {
+    let mut pair = Pair::new(|options| options);
+    pair.publish(&[&["first", "nacked"]]);
+    let options = ConsumerOptions::new("t", "s")
+        .subscription_type(SubscriptionType::Exclusive)
+        .initial_position(InitialPosition::Earliest)
+        .nack_delay(Backoff::fixed(Duration::ZERO))
+        .dead_letter(DeadLetter::after_attempts(5));
+    let consumer = pair.client.open_consumer(&pair.now, options).unwrap();
+    let ids = pair.expect(consumer, &["first", "nacked"]);
+    pair.cluster.unload("t").unwrap();
+    pair.run(100);
+    assert_eq!(pair.with(consumer, |consumer, now| consumer.recv(now)).unwrap().id(), ids[0]);
+    pair.with(consumer, |consumer, now| consumer.nack(now, ids[1]));
+    pair.expect(consumer, &["nacked"]);
+}

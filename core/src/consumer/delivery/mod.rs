@@ -490,6 +490,7 @@ impl Delivery {
     #[inline]
     pub(super) fn next(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> Option<Result<Message, Error>> {
         let next = if let Some((message, attempt)) = self.redelivery.next(&mut self.unacked) {
+            self.queue.handed_over_from_original(attempt.position);
             self.start_ack_timeout(cx, common, attempt);
             Some(Ok(message))
         } else if let Some(report) = self.queue.pop_report(&mut cx.memory.receive) {

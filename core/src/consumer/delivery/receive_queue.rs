@@ -286,6 +286,16 @@ impl ReceiveQueue {
         self.splitting.as_ref().is_none_or(|(split, _)| split.is_at_turn())
     }
 
+    /// A nacked member of this entry has been handed over from the consumer's own copy. If the broker's copy is being
+    /// split just then, it must not bring that member a second time.
+    pub(super) fn handed_over_from_original(&mut self, position: Position) {
+        if let Some((split, _)) = &mut self.splitting
+            && split.position() == position
+        {
+            split.skip_working();
+        }
+    }
+
     /// The next member of the entry that is being split.
     #[inline]
     pub(super) fn peek_member(&self, unacked: &Unacked) -> Option<Member> {

@@ -57,6 +57,11 @@ impl Split {
         self.next.is_multiple_of(TURN)
     }
 
+    /// Passes over the members that the application is working on, from here on.
+    pub(super) fn skip_working(&mut self) {
+        self.filter.skips_working = true;
+    }
+
     /// Looks at the next member, without moving on.
     #[inline]
     pub(super) fn peek(&self, unacked: &Unacked) -> Member {
