@@ -77,7 +77,10 @@ impl<'a> ConsumerRef<'a> {
     /// Those above. Before the consumer has opened, it gives `None`.
     #[inline(always)]
     pub fn recv(&mut self, clock: &impl Clock) -> Result<Option<Message>, Error> {
-        if let Some(message) = self.client.receive_quietly(self.id) {
+        let Client { shared, parts } = &mut *self.client;
+        if let Some(consumer) = parts.consumers.get_mut(&self.id)
+            && let Some(message) = consumer.receive_fast(&mut shared.memory.receive)
+        {
             return Ok(Some(message));
         }
         self.run(clock, |cx, consumer| consumer.receive(cx))
@@ -94,7 +97,7 @@ impl<'a> ConsumerRef<'a> {
     /// [located](Self::locate), or one of a chunked message that this consumer does not hold.
     #[inline(always)]
     pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
-        if self.client.ack_quietly(self.id, &id) {
+        if self.client.parts.consumers.get_mut(&self.id).is_some_and(|consumer| consumer.ack_fast(&id)) {
             return Ok(());
         }
         self.run(clock, |cx, consumer| consumer.ack(cx, id, AckType::Individual))

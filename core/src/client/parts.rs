@@ -1,13 +1,16 @@
 //! Everything that a client owns, and the delivery of signals to it.
 
+use geminga_proto::TopicName;
 use rustc_hash::FxHashMap;
 
+use super::shutdown::Shutdown;
 use super::waiting::Waiting;
 use crate::consumer::Consumer;
 use crate::context::Cx;
 use crate::error::{Error, ErrorKind};
-use crate::event::{Done, Event, Output};
-use crate::ids::{ConsumerId, OperationId, ProducerId, ProducerSetId};
+use crate::event::{Event, Output};
+use crate::ids::{ConsumerId, LinkId, OperationId, ProducerId, ProducerSetId, WireId};
+use crate::net::{Incoming, Input};
 use crate::options::ProducerOptions;
 use crate::producer::{Producer, ProducerSet};
 use crate::query::{Progress, Query};
@@ -16,6 +19,7 @@ use crate::signal::{Reply, Signal};
 use crate::target::Target;
 use crate::transaction::TransactionClient;
 
+/// The client's coordinators. None of them calls another: it queues a signal for a [`Target`], which is delivered here.
 #[derive(Default)]
 pub(super) struct Parts {
     pub(super) producers: Registry<ProducerId, Producer>,
@@ -24,24 +28,12 @@ pub(super) struct Parts {
     pub(super) queries: FxHashMap<OperationId, Query>,
     pub(super) waiting: Waiting,
     pub(super) transactions: TransactionClient,
-    pub(super) closing: Option<Closing>,
-}
-
-#[derive(Default)]
-pub(super) struct Closing {
-    pub(super) operations: Vec<OperationId>,
-    /// The closes of the handles, whose outcomes become the client's.
-    parts: rustc_hash::FxHashSet<OperationId>,
-    /// The outcomes of those that have ended.
-    ended: Vec<Done>,
-    /// Why the client was abandoned, if it was.
-    pub(super) error: Option<Error>,
-    pub(super) done: bool,
+    shutdown: Option<Shutdown>,
 }
 
 impl Parts {
     pub(super) fn check_open(&self) -> Result<(), Error> {
-        self.closing.as_ref().map_or(Ok(()), |_| Err(Error::closed("client")))
+        if self.shutdown.is_some() { Err(Error::closed("client")) } else { Ok(()) }
     }
 
     pub(super) fn open_producer(&mut self, cx: &mut Cx<'_>, options: ProducerOptions) -> Result<ProducerId, Error> {
@@ -50,6 +42,35 @@ impl Parts {
         Ok(id)
     }
 
+    /// A set's producer for a topic, which is opened if the set has none that works.
+    pub(super) fn producer_for(
+        &mut self,
+        cx: &mut Cx<'_>,
+        set: ProducerSetId,
+        topic: &TopicName,
+    ) -> Result<ProducerId, Error> {
+        let own = self.sets.get_mut(&set).ok_or_else(set_is_closed)?;
+        if let Some(id) = own.get(topic)
+            && self.producers.get(&id).is_some_and(Producer::is_usable)
+        {
+            return Ok(id);
+        }
+        let options = own.options_for(topic);
+        let id = self.open_producer(cx, options)?;
+        let own = self.sets.get_mut(&set).ok_or_else(set_is_closed)?;
+        // A sender that waits for a producer would be overtaken by later ones, which find the one that replaces it.
+        let is_awaited = |id| cx.sending.line.has_waiters_for(id) || cx.sending.room.is_owed_by(id);
+        let is_idle = |id| !is_awaited(id) && self.producers.get(&id).is_none_or(Producer::is_idle);
+        for leaving in own.insert(topic.clone(), id, is_idle) {
+            if let Some(producer) = self.producers.get_mut(&leaving) {
+                own.absorb_losses(producer.take_losses());
+            }
+            cx.io.signal(Target::Producer(leaving), Signal::Close);
+        }
+        Ok(id)
+    }
+
+    /// Calls a producer, and removes it if that was its end. Gives `None` if there is no such producer.
     #[inline]
     pub(super) fn with_producer<T>(&mut self, id: ProducerId, call: impl FnOnce(&mut Producer) -> T) -> Option<T> {
         let producer = self.producers.get_mut(&id)?;
@@ -60,6 +81,7 @@ impl Parts {
         Some(result)
     }
 
+    /// As [`with_producer`](Self::with_producer), for a consumer.
     #[inline]
     pub(super) fn with_consumer<T>(
         &mut self,
@@ -76,14 +98,15 @@ impl Parts {
         Some(result)
     }
 
+    /// Delivers all that a call has set off, which for most calls is nothing.
     #[inline]
-    pub(super) fn settle(&mut self, cx: &mut Cx<'_>) {
-        if cx.io.has_signals() || cx.sending.room.is_made() || self.closing.is_some() {
+    pub(super) fn finish_call(&mut self, cx: &mut Cx<'_>) {
+        if cx.io.has_signals() || cx.sending.room.is_made() || self.shutdown.is_some() {
             self.deliver_all(cx);
         }
     }
 
-    pub(super) fn deliver_all(&mut self, cx: &mut Cx<'_>) {
+    fn deliver_all(&mut self, cx: &mut Cx<'_>) {
         loop {
             while let Some((target, signal)) = cx.io.next_signal() {
                 self.deliver(cx, target, signal);
@@ -108,8 +131,12 @@ impl Parts {
             (Target::Cluster, Signal::Alarm(alarm)) => cx.cluster_alarm(alarm),
             (Target::Cluster, _) => self.cluster_changed(cx),
             (Target::Line, Signal::Alarm(alarm)) => self.waiting.on_alarm(cx, &self.producers, alarm),
-            (Target::Producer(id), Signal::Close) => drop(self.with_producer(id, |producer| producer.dismiss(cx))),
-            (Target::Producer(id), signal) => drop(self.with_producer(id, |producer| producer.handle(cx, signal))),
+            (Target::Producer(id), Signal::Close) => {
+                self.with_producer(id, |producer| producer.dismiss(cx));
+            }
+            (Target::Producer(id), signal) => {
+                self.with_producer(id, |producer| producer.handle(cx, signal));
+            }
             (Target::Partition(id, slot), signal) => {
                 self.with_producer(id, |producer| producer.handle_partition(cx, slot, signal));
             }
@@ -123,6 +150,7 @@ impl Parts {
                 if let Some(consumer) = self.consumers.get_mut(&id) {
                     consumer.handle_dead_letters(cx, &mut self.producers, signal);
                 }
+                // That call needed the producers too, so what ends every call to a consumer is still to be done.
                 self.with_consumer(cx, id, |_, _| {});
             }
             (Target::Transaction(id), signal) => self.transactions.handle(cx, id, signal),
@@ -148,9 +176,11 @@ impl Parts {
         cx.io.done(operation, output);
     }
 
-    pub(super) fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
+    fn fail_queries(&mut self, cx: &mut Cx<'_>, error: &Error) {
         for operation in sorted(self.queries.keys()) {
-            self.queries.remove(&operation).into_iter().for_each(|mut query| query.stop(cx));
+            if let Some(mut query) = self.queries.remove(&operation) {
+                query.stop(cx);
+            }
             cx.io.done(operation, Err(error.clone()));
         }
     }
@@ -159,16 +189,142 @@ impl Parts {
         self.transactions.leave_coordinators(cx);
         let error = Error::new(ErrorKind::Connection, "the client has switched to another cluster");
         self.transactions.orphan_all(cx, &error);
-        sorted(self.producers.keys())
-            .into_iter()
-            .for_each(|id| cx.io.signal(Target::Producer(id), Signal::ClusterChanged));
-        sorted(self.consumers.keys())
-            .into_iter()
-            .for_each(|id| cx.io.signal(Target::Consumer(id), Signal::ClusterChanged));
+        for id in sorted(self.producers.keys()) {
+            cx.io.signal(Target::Producer(id), Signal::ClusterChanged);
+        }
+        for id in sorted(self.consumers.keys()) {
+            cx.io.signal(Target::Consumer(id), Signal::ClusterChanged);
+        }
+    }
+}
+
+/// What a link has read.
+impl Parts {
+    #[inline]
+    pub(super) fn handle_input(&mut self, cx: &mut Cx<'_>, input: Input<'_>) {
+        let mut run = None;
+        for incoming in input.frames.drain(..) {
+            if let Err(error) = self.take(cx, input.link, incoming, &mut run) {
+                self.end_run(cx, &mut run);
+                return cx.fail_link(input.link, error);
+            }
+        }
+        self.end_run(cx, &mut run);
     }
 
-    pub(super) fn start_closing(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
-        let mut closing = Closing { operations: vec![operation], ..Closing::default() };
+    /// An error ends the link.
+    #[inline]
+    fn take(&mut self, cx: &mut Cx<'_>, link: LinkId, incoming: Incoming, run: &mut Option<Run>) -> Result<(), Error> {
+        match incoming {
+            Incoming::Receipt(receipt) => {
+                if let Target::Partition(id, slot) = self.start_run(cx, link, WireId(receipt.producer_id), run)?
+                    && let Some(producer) = self.producers.get_mut(&id)
+                {
+                    producer.receipt(cx, slot, &receipt);
+                }
+            }
+            Incoming::Message(arrival) => {
+                if let Target::Source(id, source) = self.start_run(cx, link, WireId(arrival.head.consumer_id), run)?
+                    && let Some(consumer) = self.consumers.get_mut(&id)
+                {
+                    consumer.arrive(cx, source, arrival)?;
+                }
+            }
+            // A command can attach or detach, which must be in force before the next frame is looked at.
+            Incoming::Command(command) => {
+                self.end_run(cx, run);
+                cx.command_came(link, *command)?;
+                self.finish_call(cx);
+            }
+            #[cfg(feature = "http-lookup")]
+            Incoming::Http(response) => cx.http_answered(link, &response)?,
+            Incoming::Progress => {
+                cx.net.connections_mut().heard_from(link);
+            }
+            Incoming::Broken(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Gives the owner of a frame's id. If the frame before was for another id, that run ends.
+    #[inline]
+    fn start_run(
+        &mut self,
+        cx: &mut Cx<'_>,
+        link: LinkId,
+        wire: WireId,
+        run: &mut Option<Run>,
+    ) -> Result<Target, Error> {
+        if let Some(current) = run
+            && current.wire == wire
+        {
+            return Ok(current.target);
+        }
+        self.end_run(cx, run);
+        if cx.net.connections_mut().heard_from(link) == Some(false) {
+            return Err(Error::protocol("a receipt or a message came before the handshake was over"));
+        }
+        let target = cx.net.connections().bound(link, wire).unwrap_or(Target::Nobody);
+        *run = Some(Run { wire, target });
+        Ok(target)
+    }
+
+    #[inline]
+    fn end_run(&mut self, cx: &mut Cx<'_>, run: &mut Option<Run>) {
+        match run.take() {
+            Some(Run { target: Target::Partition(id, slot), .. }) => {
+                self.with_producer(id, |producer| producer.advance(cx, slot));
+            }
+            Some(Run { target: Target::Source(id, source), .. }) => {
+                self.with_consumer(cx, id, |cx, consumer| consumer.advance(cx, source));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The end of the client.
+impl Parts {
+    /// `operation` ends once every handle and link is closed.
+    pub(super) fn close(&mut self, cx: &mut Cx<'_>, operation: OperationId) {
+        if self.is_closed() {
+            return cx.io.done_reporting(operation, cx.sending.losses.unseen());
+        }
+        if self.shutdown.is_none() {
+            self.shutdown = Some(self.close_handles(cx));
+        }
+        if let Some(shutdown) = &mut self.shutdown {
+            shutdown.add_waiter(operation);
+        }
+    }
+
+    /// Fails all that is pending, and waits for no broker.
+    pub(super) fn abandon(&mut self, cx: &mut Cx<'_>, error: &Error) {
+        self.shutdown.get_or_insert_default().abandon(error);
+        self.fail_queries(cx, error);
+        for id in sorted(self.producers.keys()) {
+            self.with_producer(id, |producer| {
+                producer.fail(cx, error.clone());
+                // A dead letter that was not stored is no loss, as its original is not acknowledged.
+                if !producer.is_owned() {
+                    cx.sending.losses.absorb(producer.take_losses());
+                }
+            });
+        }
+        for id in sorted(self.consumers.keys()) {
+            self.with_consumer(cx, id, |cx, consumer| consumer.abandon(cx, error.clone()));
+        }
+        self.transactions.orphan_all(cx, error);
+        self.deliver_all(cx);
+        self.finish_closing(cx);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.shutdown.as_ref().is_some_and(Shutdown::is_over)
+    }
+
+    fn close_handles(&mut self, cx: &mut Cx<'_>) -> Shutdown {
+        let mut shutdown = Shutdown::default();
         for id in sorted(self.sets.keys()) {
             if let Some(set) = self.sets.remove(&id) {
                 cx.sending.losses.absorb(set.into_losses());
@@ -177,55 +333,60 @@ impl Parts {
         self.fail_queries(cx, &Error::closed("client"));
         self.transactions.abort_all(cx);
         for id in sorted(self.producers.keys()) {
-            let part = cx.io.operation();
-            closing.parts.extend(
-                self.with_producer(id, |producer| (!producer.is_owned()).then(|| producer.close(cx, Some(part))))
-                    .flatten()
-                    .map(|()| part),
-            );
+            let operation = cx.io.operation();
+            self.with_producer(id, |producer| {
+                // A consumer closes its own producers, once they have stored its last dead letters.
+                if !producer.is_owned() {
+                    producer.close(cx, Some(operation));
+                    shutdown.add_close(operation);
+                }
+            });
         }
         for id in sorted(self.consumers.keys()) {
-            let part = cx.io.operation();
-            closing
-                .parts
-                .extend(self.with_consumer(cx, id, |cx, consumer| consumer.close(cx, Some(part), None)).map(|()| part));
+            let operation = cx.io.operation();
+            self.with_consumer(cx, id, |cx, consumer| consumer.close(cx, Some(operation), None));
+            shutdown.add_close(operation);
         }
-        self.closing = Some(closing);
+        shutdown
     }
 
     fn continue_closing(&mut self, cx: &mut Cx<'_>) {
-        let Some(closing) = self.closing.as_mut().filter(|closing| !closing.done) else { return };
-        cx.io.retain_events(|event| match event {
-            Event::Done(done) if closing.parts.remove(&done.operation()) => {
-                closing.ended.push(done.clone());
-                false
-            }
-            _ => true,
-        });
+        let Some(shutdown) = &mut self.shutdown else { return };
+        if shutdown.is_over() {
+            return;
+        }
+        cx.io.retain_events(|event| !shutdown.collect(event));
         if self.producers.is_empty() && self.consumers.is_empty() && cx.transactions.is_empty() {
             self.finish_closing(cx);
         }
     }
 
-    pub(super) fn finish_closing(&mut self, cx: &mut Cx<'_>) {
-        if let Some(closing) = &mut self.closing {
-            closing.done = true;
-            self.transactions.leave_coordinators(cx);
-            cx.stop_probing();
-            cx.memory.spares.clear();
-            cx.remove_all_links(&Error::closed("client"));
-            let result = closing.error.take().map_or(Ok(Output::Nothing), Err);
-            let ended = std::mem::take(&mut closing.ended).into_iter().reduce(Done::and);
-            for operation in closing.operations.drain(..) {
-                let own = Done::new(operation, result.clone());
-                let all = ended.iter().cloned().fold(own, Done::and).reporting(cx.sending.losses.unseen());
-                cx.io.event(Event::Done(all));
-            }
+    fn finish_closing(&mut self, cx: &mut Cx<'_>) {
+        let Some(shutdown) = &mut self.shutdown else { return };
+        self.transactions.leave_coordinators(cx);
+        cx.stop_probing();
+        cx.memory.spares.clear();
+        cx.remove_all_links(&Error::closed("client"));
+        for outcome in shutdown.finish() {
+            cx.io.event(Event::Done(outcome.reporting(cx.sending.losses.unseen())));
         }
     }
 }
 
-pub(super) fn sorted<'a, K: Copy + Ord + 'a>(keys: impl Iterator<Item = &'a K>) -> Vec<K> {
+/// Receipts or messages in a row that are for one id. The id is looked up once for the run, and its partition or source
+/// does what follows from them, such as granting permits, once at its end.
+#[derive(Clone, Copy)]
+struct Run {
+    wire: WireId,
+    target: Target,
+}
+
+pub(super) fn set_is_closed() -> Error {
+    Error::closed("set of producers")
+}
+
+/// A hash map's own order would differ from run to run, and the same inputs must give the same outputs.
+fn sorted<'a, K: Copy + Ord + 'a>(keys: impl Iterator<Item = &'a K>) -> Vec<K> {
     let mut keys: Vec<_> = keys.copied().collect();
     keys.sort_unstable();
     keys

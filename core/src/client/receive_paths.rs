@@ -123,7 +123,7 @@ impl Run {
         let mut fast = None;
         if self.tries_fast_paths {
             let consumer = client.parts.consumers.get_mut(&self.consumer).unwrap();
-            fast = consumer.receive_quietly(&mut client.shared.memory.receive);
+            fast = consumer.receive_fast(&mut client.shared.memory.receive);
         }
         let result = match fast {
             Some(message) => {
@@ -139,7 +139,7 @@ impl Run {
     }
 
     fn ack(&mut self, id: MessageId) -> Result<(), Error> {
-        if self.tries_fast_paths && self.pair.client.parts.consumers.get_mut(&self.consumer).unwrap().ack_quietly(&id) {
+        if self.tries_fast_paths && self.pair.client.parts.consumers.get_mut(&self.consumer).unwrap().ack_fast(&id) {
             self.taken.acks[usize::from(id.batch_index().is_some())] += 1;
             return Ok(());
         }

@@ -1,6 +1,5 @@
 //! Waiting for room: the coordinator between the client's line and its producers.
 
-use super::Client;
 use crate::context::Cx;
 use crate::entry::Outgoing;
 use crate::error::{Error, ErrorKind};
@@ -11,48 +10,8 @@ use crate::producer::Producer;
 use crate::receipt::{NotAccepted, Ticket};
 use crate::registry::Registry;
 use crate::target::Target;
-use crate::time::{Clock, Time};
+use crate::time::Time;
 use crate::timers::{Alarm, Timer};
-
-impl Client {
-    /// As [`ProducerRef::send`](crate::ProducerRef::send), for a sender that has
-    /// [joined the line](crate::ProducerRef::join_line). Offer the same message each time.
-    ///
-    /// The wait may last for the send's timeout, counted from the first call that finds no room. A message's
-    /// [own timeout](Outgoing::timeout) bounds the wait and the send together.
-    ///
-    /// # Errors
-    ///
-    /// After [`ProducerFull`](NotAccepted::ProducerFull) or [`BudgetFull`](NotAccepted::BudgetFull) the waiter keeps its
-    /// place, and [`Event::Turn`] says when to call again. Any other result ends the wait.
-    ///
-    /// [`Failed`](NotAccepted::Failed) has the errors of `send`, the reason why the producer could not be opened,
-    /// [`Timeout`](ErrorKind::Timeout) if the time is up and there is still no room, or
-    /// [`InvalidCall`](ErrorKind::InvalidCall) if the wait has already ended.
-    pub fn send_in_turn(
-        &mut self,
-        clock: &impl Clock,
-        waiter: WaiterId,
-        message: &Outgoing<'_>,
-    ) -> Result<Ticket, NotAccepted> {
-        self.run(clock, |cx, parts| {
-            let result = try_in_turn(cx, &mut parts.producers, waiter, message);
-            if let Ok(_) | Err(NotAccepted::Failed(_)) = result {
-                cx.sending.line.leave(waiter);
-            }
-            parts.waiting.announce(cx, &parts.producers);
-            result
-        })
-    }
-
-    /// Gives up a wait for room, so that those behind it get their turn. It does nothing if the wait has ended.
-    pub fn leave_line(&mut self, clock: &impl Clock, waiter: WaiterId) {
-        self.run(clock, |cx, parts| {
-            cx.sending.line.leave(waiter);
-            parts.waiting.announce(cx, &parts.producers);
-        });
-    }
-}
 
 /// Turns the line's calls into events, and has the one timer for all its deadlines.
 #[derive(Default)]
@@ -83,7 +42,7 @@ impl Waiting {
     }
 
     /// It must follow every change to the line.
-    fn announce(&mut self, cx: &mut Cx<'_>, producers: &Registry<ProducerId, Producer>) {
+    pub(super) fn announce(&mut self, cx: &mut Cx<'_>, producers: &Registry<ProducerId, Producer>) {
         let calls = cx.sending.line.take_calls(|id| !producers.get(&id).is_some_and(Producer::is_usable));
         for waiter in calls.waiters {
             cx.io.event(Event::Turn(waiter));
@@ -122,7 +81,7 @@ pub(super) fn send_without_overtaking(
     producer.send(cx, message)
 }
 
-fn try_in_turn(
+pub(super) fn try_in_turn(
     cx: &mut Cx<'_>,
     producers: &mut Registry<ProducerId, Producer>,
     waiter: WaiterId,

@@ -344,7 +344,7 @@ impl Consumer {
     /// The fast path of [`receive`](Self::receive), which needs no clock and sets nothing off. It gives `None`, and has
     /// done nothing, if it does not apply.
     #[inline(always)]
-    pub(crate) fn receive_quietly(&mut self, budget: &mut ReceiveBudget) -> Option<Message> {
+    pub(crate) fn receive_fast(&mut self, budget: &mut ReceiveBudget) -> Option<Message> {
         let inbox = &self.common.inbox;
         let applies = matches!(self.phase, Phase::Open)
             && self.common.settings.fast_paths.receive
@@ -408,7 +408,7 @@ impl Consumer {
 
     /// The fast path of an individual [`ack`](Self::ack). It gives `false`, and has done nothing, if it does not apply.
     #[inline(always)]
-    pub(crate) fn ack_quietly(&mut self, id: &MessageId) -> bool {
+    pub(crate) fn ack_fast(&mut self, id: &MessageId) -> bool {
         matches!(self.phase, Phase::Open)
             && self
                 .sources

@@ -15,6 +15,18 @@ ROOT = Path(__file__).resolve().parent.parent
 CRATES = ["core", "adapters", "broker"]
 Module = tuple[str, ...]
 
+# Each of these imports closes a circle that the public API or the data itself has.
+UNAVOIDABLE = {
+    "core/error -> entry": "an error can hold the message that could not be read",
+    "core/entry -> schema": "a message holds its writer's schema, with the plans for reading it",
+    "core/entry/received -> message": "a message points into its entry, and the entry makes its messages",
+    "core/schema/avro/decode -> parts": "Avro values nest, so a value's reader and its parts' call each other",
+    "core/schema/avro/encode -> slot": "the same, for writing",
+    "core/schema/avro/slot -> compound": "the same, for writing",
+    "core/schema/avro/fault -> definition": "a fault describes the type that a value did not fit",
+    "broker/broker -> builder": "`Broker::builder` and `Builder::start` name each other",
+}
+
 
 def code_of(file: Path) -> str:
     without_tests = re.split(r"^#\[cfg\((?:all\()?test\b.*\n(?:mod \w+ \{)", file.read_text(), flags=re.MULTILINE)[0]
@@ -67,7 +79,8 @@ def circles(crate: str) -> Iterator[str]:
                     break
                 if target[: depth + 1] not in code:
                     target = re_exports.get(target[: depth + 1], target)
-                if target[: depth + 1] in code and target[depth] != own:
+                edge = f"{'/'.join((crate, *module[: depth + 1]))} -> {target[depth]}"
+                if target[: depth + 1] in code and target[depth] != own and edge not in UNAVOIDABLE:
                     graphs.setdefault(module[:depth], {}).setdefault(own, set()).add(target[depth])
     for parent, graph in graphs.items():
         try:
