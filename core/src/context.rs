@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::ids::{CallId, LinkId, TransactionId, WireId};
 use crate::io::{Io, Outbox};
 use crate::job::{Job, Work};
-use crate::losses::Ledger;
+use crate::losses::LossList;
 use crate::memory::{Line, Memory, Room};
 use crate::net::{Lookup, Net, Peer, PingNumber};
 use crate::options::ClientOptions;
@@ -311,7 +311,7 @@ impl Shared {
 #[derive(Default)]
 pub(crate) struct Sending {
     /// The failed sends of producers that are gone, for the client's close to report.
-    pub(crate) losses: Ledger,
+    pub(crate) losses: LossList,
     pub(crate) room: Room,
     pub(crate) line: Line,
 }

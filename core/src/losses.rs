@@ -1,8 +1,8 @@
 //! Failed sends, kept until the application has really been given them.
 //!
 //! The application can learn of a failure from the send's own result, from a flush, or from a close. Any of those can
-//! be dropped unread, as when a future is cancelled. So nothing leaves the ledger because a result was *made*: the
-//! result points to the ledger's entries, and marks them at the moment that it is *read*. That moment can be on any
+//! be dropped unread, as when a future is cancelled. So nothing leaves the list because a result was *made*: the
+//! result points to the list's losses, and marks them at the moment that it is *read*. That moment can be on any
 //! thread and without the client, which is why the marks are atomic.
 
 use std::sync::Arc;
@@ -15,29 +15,29 @@ use crate::error::{Error, ErrorKind};
 
 /// The failed sends of a producer, or of the producers that a set or a client no longer has.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct LossList {
     /// Oldest first.
     losses: Vec<Arc<Loss>>,
-    /// How many entries the last compaction left.
-    compacted_len: usize,
+    /// How many losses were left when they were last summed up.
+    summed_len: usize,
 }
 
-impl Ledger {
+impl LossList {
     /// Enters `count` messages that failed together.
     pub(crate) fn record(&mut self, count: u32, cause: &Error) -> Arc<Loss> {
-        self.compact_if_due();
+        self.sum_up_if_due();
         let loss = Arc::new(Loss::new(cause.clone(), count.into(), 0));
         self.losses.push(loss.clone());
         loss
     }
 
-    /// Takes over the entries of a producer or a set that is going away.
+    /// Takes over the losses of a producer or a set that is going away.
     pub(crate) fn absorb(&mut self, other: Self) {
         self.losses.extend(other.losses);
-        self.compact_if_due();
+        self.sum_up_if_due();
     }
 
-    /// What a flush reports: all that no flush or close has, even if the sends' own results were read.
+    /// What a flush reports: every loss that no flush or close has reported, even if the sends' own results were read.
     pub(crate) fn unreported(&mut self) -> Report {
         self.losses.retain(|loss| !loss.reported.load(Relaxed));
         let mut report = Report::default();
@@ -59,10 +59,10 @@ impl Ledger {
         report
     }
 
-    /// A producer can fail sends for days without a flush. Entries that no result points to any more can no longer
+    /// A producer can fail sends for days without a flush. Losses that no result points to any more can no longer
     /// change, so they are added up: into one for those that were read, and one for the rest.
-    fn compact_if_due(&mut self) {
-        if self.losses.len() < 2 * self.compacted_len + MIN_COMPACTION {
+    fn sum_up_if_due(&mut self) {
+        if self.losses.len() < 2 * self.summed_len + FEWEST_TO_SUM_UP {
             return;
         }
         // The places of the two sums among `kept`.
@@ -85,7 +85,7 @@ impl Ledger {
             kept.push(loss);
         }
         debug_assert!(kept.iter().all(|loss| loss.read.load(Relaxed) <= loss.count));
-        self.compacted_len = kept.len();
+        self.summed_len = kept.len();
         self.losses = kept;
     }
 }
@@ -161,7 +161,8 @@ impl Report {
     }
 }
 
-const MIN_COMPACTION: usize = 64;
+/// A list shorter than this is not worth summing up.
+const FEWEST_TO_SUM_UP: usize = 64;
 
 #[cfg(test)]
 mod tests {
@@ -172,51 +173,51 @@ mod tests {
     }
 
     #[test]
-    fn a_report_that_is_not_given_takes_nothing_off_the_ledger() {
-        let mut ledger = Ledger::default();
-        ledger.record(2, &Error::call("first"));
-        drop(ledger.unreported());
-        let report = ledger.unseen();
+    fn a_report_that_is_not_given_takes_nothing_off_the_list() {
+        let mut list = LossList::default();
+        list.record(2, &Error::call("first"));
+        drop(list.unreported());
+        let report = list.unseen();
         assert_eq!(text(&report).unwrap(), "2 sends failed: first");
         report.mark_given();
-        assert_eq!((text(&ledger.unreported()), text(&ledger.unseen())), (None, None));
+        assert_eq!((text(&list.unreported()), text(&list.unseen())), (None, None));
     }
 
     #[test]
     fn a_result_that_was_read_still_fails_a_flush_but_not_a_close() {
-        let mut ledger = Ledger::default();
-        let marks = ReadMarks::new(ledger.record(2, &Error::call("first")));
+        let mut list = LossList::default();
+        let marks = ReadMarks::new(list.record(2, &Error::call("first")));
         marks.mark(0);
         marks.mark(0);
-        assert_eq!(text(&ledger.unseen()).unwrap(), "1 send failed: first");
+        assert_eq!(text(&list.unseen()).unwrap(), "1 send failed: first");
         marks.mark(1);
-        assert_eq!(text(&ledger.unseen()), None);
-        assert_eq!(text(&ledger.unreported()).unwrap(), "2 sends failed: first");
+        assert_eq!(text(&list.unseen()), None);
+        assert_eq!(text(&list.unreported()).unwrap(), "2 sends failed: first");
     }
 
     #[test]
     fn merged_reports_count_a_loss_once() {
-        let mut ledger = Ledger::default();
-        ledger.record(1, &Error::call("first"));
-        let mut report = ledger.unseen();
-        ledger.record(3, &Error::call("second"));
-        report.merge(ledger.unseen());
+        let mut list = LossList::default();
+        list.record(1, &Error::call("first"));
+        let mut report = list.unseen();
+        list.record(3, &Error::call("second"));
+        report.merge(list.unseen());
         assert_eq!(text(&report).unwrap(), "4 sends failed: first");
     }
 
     #[test]
-    fn the_ledger_stays_small_and_its_counts_exact() {
-        let mut ledger = Ledger::default();
-        let still_readable = ReadMarks::new(ledger.record(1, &Error::call("held")));
+    fn the_list_stays_small_and_its_counts_exact() {
+        let mut list = LossList::default();
+        let still_readable = ReadMarks::new(list.record(1, &Error::call("held")));
         for number in 0..10_000 {
-            let marks = ReadMarks::new(ledger.record(1, &Error::call(number)));
+            let marks = ReadMarks::new(list.record(1, &Error::call(number)));
             if number < 5000 {
                 marks.mark(0);
             }
-            assert!(ledger.losses.len() <= MIN_COMPACTION + 8);
+            assert!(list.losses.len() <= FEWEST_TO_SUM_UP + 8);
         }
         still_readable.mark(0);
-        assert_eq!(text(&ledger.unseen()).unwrap(), "5000 sends failed: 5000");
-        assert_eq!(text(&ledger.unreported()).unwrap(), "10001 sends failed: held");
+        assert_eq!(text(&list.unseen()).unwrap(), "5000 sends failed: 5000");
+        assert_eq!(text(&list.unreported()).unwrap(), "10001 sends failed: held");
     }
 }

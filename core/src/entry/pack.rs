@@ -40,7 +40,7 @@ impl Pack {
     }
 
     /// Whether it only slices, and so is not worth handing to anyone.
-    pub(crate) fn is_light(&self) -> bool {
+    pub(crate) fn only_slices(&self) -> bool {
         self.codec == Compression::None && self.key.is_none()
     }
 
@@ -135,7 +135,7 @@ mod tests {
         for (codec, light) in [(Compression::None, true), (Compression::Lz4, false)] {
             let payload = Bytes::from_static(b"abc");
             let pack = Pack { payload, codec, level: None, room: 9, chunk: None, key: None, spare: Vec::new() };
-            assert_eq!((pack.is_light(), pack.size()), (light, 3));
+            assert_eq!((pack.only_slices(), pack.size()), (light, 3));
         }
     }
 

@@ -56,7 +56,7 @@ use crate::entry::Outgoing;
 use crate::error::{Error, ErrorKind};
 use crate::event::{Event, Opened, State, Status};
 use crate::ids::{Handle, LinkId, OperationId, ProducerId};
-use crate::losses::Ledger;
+use crate::losses::LossList;
 use crate::memory::Shortage;
 use crate::net::Transmit;
 use crate::options::{ProducerOptions, Routing};
@@ -228,7 +228,7 @@ impl Producer {
     }
 
     /// Hands the failed sends over to whoever reports them from now on.
-    pub(crate) fn take_losses(&mut self) -> Ledger {
+    pub(crate) fn take_losses(&mut self) -> LossList {
         self.common.outcomes.take_losses()
     }
 

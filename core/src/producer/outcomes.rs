@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Error;
 use crate::ids::OperationId;
-use crate::losses::{Ledger, Loss, Report};
+use crate::losses::{Loss, LossList, Report};
 
 /// Counts the sends that have no outcome yet, and sees that every failure reaches the flushes and the close that must
 /// report it, on whichever partition it happens.
@@ -13,7 +13,7 @@ use crate::losses::{Ledger, Loss, Report};
 pub(super) struct Outcomes {
     /// Messages that are accepted and not settled.
     pending: usize,
-    losses: Ledger,
+    losses: LossList,
     flushes: Vec<Flush>,
     /// What has failed since the producer began to close, if it has.
     since_closing: Option<Report>,
@@ -42,7 +42,7 @@ impl Outcomes {
         self.pending -= count as usize;
     }
 
-    /// `count` accepted messages have failed together. Gives their entry in the ledger.
+    /// `count` accepted messages have failed together. Gives the loss that is recorded for them.
     pub(super) fn on_failed(&mut self, count: u32, error: &Error) -> Arc<Loss> {
         self.pending -= count as usize;
         self.record(count, error)
@@ -91,7 +91,7 @@ impl Outcomes {
     }
 
     /// Hands the failed sends over to whoever reports them from now on.
-    pub(super) fn take_losses(&mut self) -> Ledger {
+    pub(super) fn take_losses(&mut self) -> LossList {
         mem::take(&mut self.losses)
     }
 

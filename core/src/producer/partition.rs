@@ -386,7 +386,7 @@ impl Partition {
             _ => None,
         };
         match plan_packing(entry, key, &common.settings, &self.registration, &mut cx.memory.spares) {
-            Ok(pack) if packer == Packer::EventLoop && !pack.is_light() => {
+            Ok(pack) if packer == Packer::EventLoop && !pack.only_slices() => {
                 let job = cx.start_job(self.target, Work::Pack(pack));
                 self.queue.start_job(number, job);
             }
@@ -404,7 +404,7 @@ impl Partition {
         }
         // The event loop has declined the job, or is late with it.
         if self.pack_entry(cx, common, number, Packer::Client).is_err() {
-            self.queue.unpack(number);
+            self.queue.forget_packing(number);
         }
     }
 

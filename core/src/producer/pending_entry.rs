@@ -187,7 +187,7 @@ impl PendingEntry {
     }
 
     /// Forgets any packing, and gives the job that was at it.
-    pub(super) fn unpack(&mut self) -> Option<CallId> {
+    pub(super) fn forget_packing(&mut self) -> Option<CallId> {
         let job = self.job();
         self.set_packing(Packing::Raw);
         job

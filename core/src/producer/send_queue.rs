@@ -176,8 +176,8 @@ impl SendQueue {
     }
 
     /// Has an entry packed again from the start, and gives any job that was at it.
-    pub(super) fn unpack(&mut self, number: EntryNumber) -> Option<CallId> {
-        let job = self.get_mut(number.0)?.unpack();
+    pub(super) fn forget_packing(&mut self, number: EntryNumber) -> Option<CallId> {
+        let job = self.get_mut(number.0)?.forget_packing();
         self.unpacked = self.unpacked.min(number.0);
         job
     }
@@ -337,7 +337,7 @@ impl SendQueue {
             }
             next_id = next_id.max(entry.last_id() + 1);
             if is_lifted || limit == Limit::Lowered {
-                refitted.abandoned_jobs.extend(self.unpack(number));
+                refitted.abandoned_jobs.extend(self.forget_packing(number));
             }
         }
         refitted

@@ -4,7 +4,7 @@ use geminga_proto::TopicName;
 use rustc_hash::FxHashMap;
 
 use crate::ids::ProducerId;
-use crate::losses::{Ledger, Report};
+use crate::losses::{LossList, Report};
 use crate::options::ProducerOptions;
 
 /// Knows a set's producer for each topic, which of them to close next, and what those that it has closed have lost.
@@ -15,7 +15,7 @@ pub(crate) struct ProducerSet {
     /// It counts the uses of all members, and so orders them without a clock.
     uses: u64,
     /// Failed sends of producers that have left the set.
-    losses: Ledger,
+    losses: LossList,
 }
 
 struct Member {
@@ -26,7 +26,13 @@ struct Member {
 impl ProducerSet {
     /// A capacity of 0 counts as 1.
     pub(crate) fn new(template: ProducerOptions, capacity: usize) -> Self {
-        Self { template, capacity: capacity.max(1), members: FxHashMap::default(), uses: 0, losses: Ledger::default() }
+        Self {
+            template,
+            capacity: capacity.max(1),
+            members: FxHashMap::default(),
+            uses: 0,
+            losses: LossList::default(),
+        }
     }
 
     pub(crate) fn options_for(&self, topic: &TopicName) -> ProducerOptions {
@@ -71,7 +77,7 @@ impl ProducerSet {
     }
 
     /// Takes over the failed sends of a producer that leaves.
-    pub(crate) fn absorb_losses(&mut self, losses: Ledger) {
+    pub(crate) fn absorb_losses(&mut self, losses: LossList) {
         self.losses.absorb(losses);
     }
 
@@ -80,7 +86,7 @@ impl ProducerSet {
         self.losses.unreported()
     }
 
-    pub(crate) fn into_losses(self) -> Ledger {
+    pub(crate) fn into_losses(self) -> LossList {
         self.losses
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! A broker has no part in this: dead letters are a convention among clients (PIP-22, PIP-58). A source decides that a
 //! message is to be copied, and gives its consumer a [`Letter`]. [`DeadLetters::post`] queues that in the topic's
-//! [`Outbox`], whose producer is an ordinary one. Only once the receipt has come does [`LetterEvent::Stored`] have the
+//! [`LetterQueue`], whose producer is an ordinary one. Only once the receipt has come does [`LetterEvent::Stored`] have the
 //! source acknowledge the original. So a failure at any step can repeat a message, and never lose it.
 
 mod letter;
+mod letter_queue;
 mod names;
-mod outbox;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use geminga_proto::{ErrorCode, MessageId, TopicName};
 use rustc_hash::FxHashMap;
 
 pub(super) use self::letter::Letter;
+use self::letter_queue::{Keeper, LetterQueue};
 use self::names::Probed;
 pub(super) use self::names::{Names, Stem};
-use self::outbox::{Keeper, Outbox};
 use crate::context::Cx;
 use crate::error::Error;
 use crate::event::Event;
@@ -35,7 +35,7 @@ pub(super) struct DeadLetters {
     target: Target,
     policy: DeadLetter,
     names: Names,
-    outboxes: BTreeMap<TopicName, Outbox>,
+    queues: BTreeMap<TopicName, LetterQueue>,
     /// Letters that a producer has accepted. Each is a batch of its own.
     in_flight: FxHashMap<BatchId, (TopicName, Letter)>,
     /// What the letters that are not stored yet are charged to the receive budget.
@@ -56,7 +56,7 @@ pub(super) enum LetterEvent {
 
 impl DeadLetters {
     pub(super) fn new(target: Target, policy: DeadLetter, names: Names) -> Self {
-        Self { target, policy, names, outboxes: BTreeMap::new(), in_flight: FxHashMap::default(), bytes: 0 }
+        Self { target, policy, names, queues: BTreeMap::new(), in_flight: FxHashMap::default(), bytes: 0 }
     }
 
     /// Queues a letter. It is sent on the signal that this raises, as only then are the client's producers at hand.
@@ -68,8 +68,9 @@ impl DeadLetters {
         };
         self.bytes += letter.message().retained();
         cx.memory.receive.hold(letter.message().retained());
-        let new = |topic: &TopicName| Outbox::new(topic.clone(), self.target, self.policy.encryption.clone(), keeper);
-        self.outboxes.entry(topic).or_insert_with_key(new).push(letter);
+        let new =
+            |topic: &TopicName| LetterQueue::new(topic.clone(), self.target, self.policy.encryption.clone(), keeper);
+        self.queues.entry(topic).or_insert_with_key(new).push(letter);
         cx.io.signal(self.target, Signal::Wake);
         Ok(())
     }
@@ -82,25 +83,25 @@ impl DeadLetters {
     ) -> Vec<LetterEvent> {
         let mut events = Vec::new();
         match self.names.handle(cx, signal) {
-            Probed::Foreign(signal) => events.extend(self.handle_outboxes(cx, signal)),
+            Probed::Foreign(signal) => events.extend(self.handle_queues(cx, signal)),
             Probed::Waiting => {}
             Probed::Decided(topics) => events.push(LetterEvent::Named(Ok(topics))),
             Probed::Failed(error) => events.push(LetterEvent::Named(Err(error))),
         }
         // Whatever the signal was, it may have let more letters go.
-        for (topic, outbox) in &mut self.outboxes {
+        for (topic, queue) in &mut self.queues {
             let accepted = |batch, letter| {
                 self.in_flight.insert(batch, (topic.clone(), letter));
             };
-            if let Err(error) = outbox.send(cx, producers, self.names.subscription(), accepted) {
-                events.push(failed(cx, outbox, error));
+            if let Err(error) = queue.send(cx, producers, self.names.subscription(), accepted) {
+                events.push(failed(cx, queue, error));
             }
         }
         events
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.in_flight.is_empty() && self.outboxes.values().all(Outbox::is_empty)
+        self.in_flight.is_empty() && self.queues.values().all(LetterQueue::is_empty)
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -108,7 +109,7 @@ impl DeadLetters {
     }
 
     pub(super) fn cause(&self) -> Option<&Error> {
-        self.outboxes.values().find_map(Outbox::cause)
+        self.queues.values().find_map(LetterQueue::cause)
     }
 
     /// The originals of unsent copies stay unacknowledged.
@@ -116,8 +117,8 @@ impl DeadLetters {
         self.names.stop(cx);
         self.in_flight.clear();
         cx.memory.receive.release(std::mem::take(&mut self.bytes));
-        for outbox in std::mem::take(&mut self.outboxes).into_values() {
-            outbox.stop(cx);
+        for queue in std::mem::take(&mut self.queues).into_values() {
+            queue.stop(cx);
         }
     }
 
@@ -129,23 +130,23 @@ impl DeadLetters {
         }
     }
 
-    fn handle_outboxes(&mut self, cx: &mut Cx<'_>, mut signal: Signal) -> Option<LetterEvent> {
-        for outbox in self.outboxes.values_mut() {
-            signal = outbox.handle_schema(cx, signal)?;
+    fn handle_queues(&mut self, cx: &mut Cx<'_>, mut signal: Signal) -> Option<LetterEvent> {
+        for queue in self.queues.values_mut() {
+            signal = queue.handle_schema(cx, signal)?;
         }
         match signal {
             Signal::Alarm(alarm) => {
-                for outbox in self.outboxes.values_mut() {
-                    outbox.handle_alarm(cx, alarm);
+                for queue in self.queues.values_mut() {
+                    queue.handle_alarm(cx, alarm);
                 }
                 None
             }
             Signal::Owned(Event::Opened(opened)) => {
                 let Handle::Producer(id) = opened.handle else { return None };
                 let error = opened.result.err()?;
-                let outbox = self.outboxes.values_mut().find(|outbox| outbox.has_producer(id))?;
-                let error = outbox.open_failed(cx, error).err()?;
-                Some(failed(cx, outbox, error))
+                let queue = self.queues.values_mut().find(|queue| queue.has_producer(id))?;
+                let error = queue.open_failed(cx, error).err()?;
+                Some(failed(cx, queue, error))
             }
             Signal::Owned(Event::Settled(settled)) => self.settled(cx, &settled),
             _ => None,
@@ -154,11 +155,11 @@ impl DeadLetters {
 
     fn settled(&mut self, cx: &mut Cx<'_>, settled: &Settled) -> Option<LetterEvent> {
         let (topic, mut letter) = self.in_flight.remove(&settled.batch())?;
-        let outbox = self.outboxes.get_mut(&topic)?;
+        let queue = self.queues.get_mut(&topic)?;
         let id = letter.message().id();
         let event = match settled.error() {
             None => {
-                outbox.succeeded(cx);
+                queue.succeeded(cx);
                 LetterEvent::Stored(id)
             }
             // Without its schema, the next reader would have to guess what the bytes mean. A dead letter has nowhere
@@ -166,18 +167,18 @@ impl DeadLetters {
             Some(error) if error.code() == Some(ErrorCode::IncompatibleSchema) && letter.schema().is_some() => {
                 let Some(delay) = letter.delay() else {
                     letter.carry_schema();
-                    outbox.push(letter);
+                    queue.push(letter);
                     return None;
                 };
                 LetterEvent::Returned(id, delay)
             }
             Some(error) => {
-                outbox.push(letter);
+                queue.push(letter);
                 // A producer that was given up for an earlier failure fails the rest of its sends too.
-                if !outbox.has_producer(settled.producer()) {
+                if !queue.has_producer(settled.producer()) {
                     return None;
                 }
-                return Some(failed(cx, outbox, error.clone()));
+                return Some(failed(cx, queue, error.clone()));
             }
         };
         self.bytes -= letter.message().retained();
@@ -186,7 +187,7 @@ impl DeadLetters {
     }
 }
 
-fn failed(cx: &mut Cx<'_>, outbox: &mut Outbox, cause: Error) -> LetterEvent {
-    let (error, is_first_since_success) = outbox.failed(cx, cause);
+fn failed(cx: &mut Cx<'_>, queue: &mut LetterQueue, cause: Error) -> LetterEvent {
+    let (error, is_first_since_success) = queue.failed(cx, cause);
     LetterEvent::Failed { error, is_first_since_success }
 }

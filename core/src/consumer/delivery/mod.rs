@@ -50,7 +50,7 @@ use self::reassembler::Broken;
 use self::receive_queue::{ChunkOutcome, ReceiveQueue};
 use self::redelivery::Redelivery;
 use self::redelivery_clocks::Attempt;
-use self::split::{Fate, Filter, Member, Split, unreadable};
+use self::split::{Filter, Member, Split, Treatment, unreadable};
 use self::unacked::Unacked;
 use self::unacked_entry::MessageState;
 use super::common::Common;
@@ -530,7 +530,7 @@ impl Delivery {
     fn find_due(&mut self, cx: &mut Cx<'_>, common: &mut Common) -> Option<Member> {
         loop {
             match self.queue.peek_member(&self.unacked) {
-                Some(member) if member.fate == Fate::Due => return Some(member),
+                Some(member) if member.treatment == Treatment::Due => return Some(member),
                 Some(member) => {
                     self.pass_member(cx, common, &member);
                 }
@@ -544,11 +544,11 @@ impl Delivery {
     #[inline]
     fn pass_member(&mut self, cx: &mut Cx<'_>, common: &Common, member: &Member) -> Option<Result<Message, Error>> {
         let Member { position, index, .. } = *member;
-        let new_state = match member.fate {
-            Fate::Due => Some(MessageState::Working),
-            Fate::Unwanted => Some(MessageState::Acked),
-            Fate::Withheld => Some(MessageState::Withheld),
-            Fate::NotDue => None,
+        let new_state = match member.treatment {
+            Treatment::Due => Some(MessageState::Working),
+            Treatment::Unwanted => Some(MessageState::Acked),
+            Treatment::Withheld => Some(MessageState::Withheld),
+            Treatment::NotDue => None,
         };
         let mut failures = 0;
         let mut is_entry_done = false;

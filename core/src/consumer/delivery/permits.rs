@@ -1,4 +1,4 @@
-//! One source's ledger of permits, and its share of the receive budget.
+//! One source's account of permits, and its share of the receive budget.
 
 use crate::memory::ReceiveBudget;
 

@@ -10,7 +10,7 @@ use geminga_proto::internal::direct::Position;
 use super::permits::Permits;
 use super::queued::{Chunks, Content, Cost, Queued};
 use super::reassembler::{Broken, Reassembler, Reassembly};
-use super::split::{Fate, Member, Split};
+use super::split::{Member, Split, Treatment};
 use super::unacked::Unacked;
 use super::unacked_entry::MessageState;
 use crate::entry::{Arrival, Damage, Message, Shape};
@@ -311,7 +311,7 @@ impl ReceiveQueue {
         member: &Member,
         failures: u32,
     ) -> Option<Result<Message, Error>> {
-        let is_due = member.fate == Fate::Due;
+        let is_due = member.treatment == Treatment::Due;
         if member.is_last {
             let (split, cost) = self.splitting.take()?;
             self.release(budget, cost);

@@ -68,18 +68,18 @@ impl Split {
         let index = self.next;
         let span = self.entry.span_at(self.offset);
         let took_permit = is_unacked(&self.filter.ack_set, index);
-        let fate = if span.compacted_out || index < self.filter.skip {
-            Fate::Unwanted
+        let treatment = if span.compacted_out || index < self.filter.skip {
+            Treatment::Unwanted
         } else if !took_permit {
-            Fate::Withheld
+            Treatment::Withheld
         } else {
             match unacked.state(self.position, index) {
-                MessageState::Deliverable | MessageState::Recalled | MessageState::Withheld => Fate::Due,
-                MessageState::Working if !self.filter.skips_working => Fate::Due,
-                _ => Fate::NotDue,
+                MessageState::Deliverable | MessageState::Recalled | MessageState::Withheld => Treatment::Due,
+                MessageState::Working if !self.filter.skips_working => Treatment::Due,
+                _ => Treatment::NotDue,
             }
         };
-        Member { position: self.position, index, span, fate, took_permit, is_last: index + 1 == self.size }
+        Member { position: self.position, index, span, treatment, took_permit, is_last: index + 1 == self.size }
     }
 
     /// The next member's index and place, if it is of the usual kind: in the middle of a batch that has no ack set, not
@@ -124,14 +124,14 @@ pub(super) struct Member {
     pub(super) position: Position,
     pub(super) index: u32,
     pub(super) span: MemberSpan,
-    pub(super) fate: Fate,
+    pub(super) treatment: Treatment,
     /// Whether the broker has spent a permit on it. It spends none on a member that its ack set leaves out.
     pub(super) took_permit: bool,
     pub(super) is_last: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum Treatment {
     /// The application is to get it.
     Due,
     /// It lies before the start, or compaction has removed it. Nobody will ack it, so it counts as acknowledged.
@@ -157,28 +157,28 @@ mod tests {
     use super::*;
     use crate::consumer::testing::{at, entry};
 
-    fn fates(filter: Filter) -> Vec<Fate> {
+    fn treatments(filter: Filter) -> Vec<Treatment> {
         let mut unacked = Unacked::new(true);
         let (batch, _) = unacked.arrive(at(1), Some(5), 0);
         batch.set(2, MessageState::Working);
         batch.set(3, MessageState::Nacked);
         let mut split = Split::new(entry(1, Some(5)), filter, None);
-        let mut fates = Vec::new();
+        let mut treatments = Vec::new();
         for index in 0..5 {
             let member = split.peek(&unacked);
             assert_eq!(member.is_last, index == 4);
             split.advance(&member.span);
-            fates.push(member.fate);
+            treatments.push(member.treatment);
         }
-        fates
+        treatments
     }
 
     #[test]
-    fn a_members_fate_follows_from_the_start_the_ack_set_and_its_state() {
-        use Fate::*;
-        assert_eq!(fates(Filter::default()), [Due, Due, Due, NotDue, Due]);
+    fn a_members_treatment_follows_from_the_start_the_ack_set_and_its_state() {
+        use Treatment::*;
+        assert_eq!(treatments(Filter::default()), [Due, Due, Due, NotDue, Due]);
         let filter = Filter { skip: 1, ack_set: vec![0b11100], skips_working: true };
-        assert_eq!(fates(filter), [Unwanted, Withheld, NotDue, NotDue, Due]);
+        assert_eq!(treatments(filter), [Unwanted, Withheld, NotDue, NotDue, Due]);
     }
 
     #[test]

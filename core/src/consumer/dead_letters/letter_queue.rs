@@ -21,7 +21,7 @@ use crate::target::Target;
 use crate::timers::Alarm;
 
 /// The producer is opened when the first letter comes, so a consumer that never fails creates no topic.
-pub(super) struct Outbox {
+pub(super) struct LetterQueue {
     topic: TopicName,
     target: Target,
     encryption: Option<Encryption>,
@@ -57,7 +57,7 @@ struct Terms {
     keeper: Keeper,
 }
 
-impl Outbox {
+impl LetterQueue {
     pub(super) fn new(topic: TopicName, target: Target, encryption: Option<Encryption>, keeper: Keeper) -> Self {
         Self {
             topic,
