@@ -17,7 +17,8 @@
 //! let clock = || (Instant::now(), SystemTime::now());
 //! let mut client = Client::new(&clock, "pulsar://localhost:6650", 7)?;
 //! let producer = client.open_producer(&clock, "greetings")?;
-//! let (mut links, mut transmit) = (HashMap::new(), Transmit::new());
+//! let mut links = HashMap::new();
+//! let mut transmit = Transmit::new();
 //! loop {
 //!     while let Some(request) = client.poll_request() {
 //!         match request {
@@ -33,7 +34,9 @@
 //!                     client.handle_written(&clock, link);
 //!                 }
 //!             }
-//!             Request::Close(link) => drop(links.remove(&link)),
+//!             Request::Close(link) => {
+//!                 links.remove(&link);
+//!             }
 //!             other => client.decline(&clock, other),
 //!         }
 //!     }

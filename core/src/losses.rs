@@ -121,7 +121,9 @@ impl ReadMarks {
 
     #[cold]
     pub(crate) fn mark(&self, index: u32) {
-        if self.read.get(index as usize).is_some_and(|read| !read.swap(true, Relaxed)) {
+        let Some(read) = self.read.get(index as usize) else { return };
+        let was_read = read.swap(true, Relaxed);
+        if !was_read {
             self.loss.read.fetch_add(1, Relaxed);
         }
     }

@@ -52,7 +52,9 @@ impl<K: Copy + Eq + Hash, V> Registry<K, V> {
         // The hot key is either the one that goes, or may be the one that moves into its place.
         self.hot_key = None;
         let (_, value) = self.slots.swap_remove(place);
-        self.places.extend(self.slots.get(place).map(|(moved, _)| (*moved, place)));
+        if let Some((moved, _)) = self.slots.get(place) {
+            self.places.insert(*moved, place);
+        }
         Some(value)
     }
 

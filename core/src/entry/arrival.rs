@@ -25,9 +25,14 @@ pub(crate) struct Arrival {
 impl Arrival {
     #[inline]
     pub(crate) fn new(head: MessageHead, frame: Frame) -> Self {
-        let (start, retained) = (frame.entry_offset() as u32, frame.retained());
+        let start = frame.entry_offset() as u32;
+        let retained = frame.retained();
         let broker = frame.broker_metadata().map_or(0..0, |bytes| start - bytes.len() as u32..start);
-        let (mut shape, mut metadata, mut payload_at) = (Shape::default(), 0..0, start);
+        // `inspect` fills these in as far as it gets, since a damaged entry is still reported to the application, and
+        // its permits are counted by what its metadata claims.
+        let mut shape = Shape::default();
+        let mut metadata = 0..0;
+        let mut payload_at = start;
         let mut inspect = || {
             let entry = frame.entry();
             let unparsable = |error| {
@@ -41,7 +46,8 @@ impl Arrival {
             };
             payload_at = start + parts.payload.start as u32;
             if let Ok((_, own)) = parsed {
-                (metadata, shape) = (start + parts.metadata.start as u32..payload_at, own);
+                metadata = start + parts.metadata.start as u32..payload_at;
+                shape = own;
             }
             if !parts.checksum_ok {
                 return Err(Damage::corrupt(ValidationError::ChecksumMismatch, "its checksum does not match"));

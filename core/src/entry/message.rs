@@ -78,8 +78,14 @@ impl Message {
     /// The key's bytes: decoded if it is binary, and otherwise as the producer sent them.
     pub fn key_bytes(&self) -> Option<Cow<'_, [u8]>> {
         let fields = self.fields();
-        let decoded = fields.key.filter(|_| fields.key_is_base64).and_then(|key| base64::decode(key.as_str()?));
-        decoded.map(Cow::Owned).or(fields.key.map(|key| key.as_bytes().into()))
+        let key = fields.key?;
+        if fields.key_is_base64
+            && let Some(text) = key.as_str()
+            && let Some(decoded) = base64::decode(text)
+        {
+            return Some(Cow::Owned(decoded));
+        }
+        Some(Cow::Borrowed(key.as_bytes()))
     }
 
     /// Whether the producer gave the key as bytes.
@@ -160,7 +166,11 @@ impl Message {
     /// topic count. A lost connection adds nothing, and a new consumer knows only the broker's count, which
     /// it takes for a message that is an entry of its own and not for a member of a batch.
     pub fn attempt(&self) -> u32 {
-        let retries = self.entry.from_retry_topic.then(|| self.property(RETRIES)?.parse().ok()).flatten();
+        let retries: Option<u32> = if self.entry.from_retry_topic {
+            self.property(RETRIES).and_then(|count| count.parse().ok())
+        } else {
+            None
+        };
         self.failures.saturating_add(retries.unwrap_or(0)).saturating_add(1)
     }
 

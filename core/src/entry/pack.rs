@@ -46,12 +46,14 @@ impl Pack {
 
     pub(crate) fn run(mut self) -> Result<Packed, Error> {
         let room = self.room.saturating_sub(if self.key.is_some() { TAG_LEN } else { 0 });
-        let (mut whole, mut codec) = (self.payload, Compression::None);
+        let mut whole = self.payload;
+        let mut codec = Compression::None;
         if self.codec != Compression::None {
             let compressed = compress(self.codec, self.level, &whole);
             // Compression can make data longer, and must not be the reason that a message no longer fits.
             if compressed.len() <= room.max(whole.len()) || whole.len() > room {
-                (whole, codec) = (compressed.into(), self.codec);
+                whole = compressed.into();
+                codec = self.codec;
             }
         }
         let size = self.chunk.map_or(room, |chunk| chunk.min(room));

@@ -117,7 +117,8 @@ impl Entry {
 
     /// The entry's own fields, and then those of each member that its body has.
     fn all_fields(&self) -> impl Iterator<Item = Fields<'_>> {
-        let (mut offset, batch) = (0, if self.batch.is_some() { self.body() } else { &[] });
+        let batch = if self.batch.is_some() { self.body() } else { &[] };
+        let mut offset = 0;
         let members = std::iter::from_fn(move || {
             let span = next_member(batch, offset).ok()?;
             offset = span.payload.end;

@@ -30,8 +30,9 @@ impl Unpack {
         let Some(last) = self.pieces.last() else { return Ok(Bytes::new()) };
         let metadata = last.metadata();
         let joined = if self.pieces.len() == 1 && self.keys.is_empty() { last.payload_bytes() } else { self.join()? };
-        if let Some(total) =
-            metadata.total_chunk_size.filter(|&total| self.pieces.len() > 1 && total as usize != joined.len())
+        if self.pieces.len() > 1
+            && let Some(total) = metadata.total_chunk_size
+            && total as usize != joined.len()
         {
             let why = format_args!("its chunks hold {} bytes, not the {total} that it claims", joined.len());
             return Err(Damage::corrupt(ValidationError::UncompressedSizeCorruption, why));
@@ -57,7 +58,9 @@ impl Unpack {
                 ));
             }
         };
-        metadata.num_messages.map_or(Ok(()), |count| check_batch(&body, count.max(0) as u32))?;
+        if let Some(count) = metadata.num_messages {
+            check_batch(&body, count.max(0) as u32)?;
+        }
         Ok(body)
     }
 

@@ -41,7 +41,8 @@ impl Spares {
     }
 
     pub(crate) fn clear(&mut self) {
-        (self.buffers, self.bytes) = (Vec::new(), 0);
+        self.buffers = Vec::new();
+        self.bytes = 0;
     }
 }
 
