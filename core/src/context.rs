@@ -57,7 +57,8 @@ impl<'a> Cx<'a> {
         self.request(target, deadline, "a job", |call| Request::Job(Job::new(call, work)))
     }
 
-    // Calls. Each has a deadline, and ends with exactly one `Signal::Reply` to its target unless it is forgotten.
+    // Calls. Each has a deadline, which may be `Time::NEVER`. It ends with one `Signal::Reply` to its target
+    // unless it is forgotten. Only a PRODUCER that waits for exclusive access gets another before that.
 
     /// Sends the command that `command` makes from a request id, once the link is ready.
     pub(crate) fn call<C: Into<Command>>(

@@ -1,4 +1,5 @@
-//! How the client's parts address each other. No part calls another: it queues a signal, and the client delivers it.
+//! How the client's coordinators address each other. One calls only those that it owns or is lent. For any other it
+//! queues a signal, which the client delivers before the public call returns.
 
 use geminga_proto::internal::command::Command;
 use geminga_proto::{ServiceUrl, TopicName};
@@ -34,7 +35,7 @@ pub(crate) enum Signal {
     Seal,
     /// The producer's owner has no more use for it.
     Close,
-    /// A transaction ended: committed, or not known to be.
+    /// A transaction has ended. The flag says whether it is known to be committed.
     TransactionEnded(TransactionId, bool),
     /// An event of a producer that the target owns.
     Owned(Event),

@@ -70,7 +70,8 @@ impl Attachment {
         }
     }
 
-    /// Starts attaching. With a deadline, a refusal that will not pass ends it; without one, it tries for ever.
+    /// Starts attaching, unless it has started. With a deadline, any refusal that will not pass ends it. Without one,
+    /// only the client's limit on attempts does, or a refusal that `attempts.rs` holds to be final.
     pub(crate) fn start(&mut self, cx: &mut Cx<'_>, deadline: Option<Time>) {
         if matches!(self.state, State::Idle) {
             self.attempts.start(deadline);

@@ -19,7 +19,8 @@ use crate::signal::{Reply, Signal};
 use crate::target::Target;
 use crate::transaction::TransactionClient;
 
-/// The client's coordinators. None of them calls another: it queues a signal for a [`Target`], which is delivered here.
+/// The client's coordinators. They reach each other by signals for a [`Target`], which are delivered here. The
+/// exception is a consumer's dead letters, which are lent the producers with each signal, and call them directly.
 #[derive(Default)]
 pub(super) struct Parts {
     pub(super) producers: Registry<ProducerId, Producer>,

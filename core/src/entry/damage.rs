@@ -6,7 +6,7 @@ use geminga_proto::internal::pb::command_ack::ValidationError;
 
 use crate::error::{Error, ErrorKind};
 
-/// Why an entry cannot be read.
+/// The reason in two forms: one for the broker, and one for the application.
 #[derive(Clone)]
 pub(crate) struct Damage {
     /// What the broker is told if the entry is discarded.

@@ -10,6 +10,7 @@ use crate::cipher::{self, TAG_LEN};
 use crate::error::{Error, ErrorKind};
 use crate::keys::SealingKey;
 
+/// The work of packing one entry. It owns all that it needs, so that the event loop can run it on another thread.
 pub(crate) struct Pack {
     pub(crate) payload: Bytes,
     pub(crate) codec: Compression,
@@ -24,6 +25,7 @@ pub(crate) struct Pack {
     pub(crate) spare: Vec<u8>,
 }
 
+/// A packed entry: one piece for each SEND frame.
 pub(crate) struct Packed {
     pub(crate) codec: Compression,
     /// The length after compression and before encryption.

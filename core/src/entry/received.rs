@@ -28,7 +28,7 @@ pub(crate) struct Entry {
     pub(crate) schema: Option<Arc<WriterSchema>>,
     pub(crate) form: Form,
     pub(crate) from_retry_topic: bool,
-    /// In milliseconds.
+    /// How many milliseconds before its delivery time it was handed over, or 0.
     pub(crate) early_by: u64,
     /// How each string that is not UTF-8 is shown. It is made when the first is asked for.
     pub(crate) repaired: OnceLock<Box<Repaired>>,

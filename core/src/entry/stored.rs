@@ -54,7 +54,8 @@ impl Stored {
         self.frame.len()
     }
 
-    /// A number from 1 to 127 that depends on the entry's checksum, or 0 if it has none.
+    /// A number from 1 to 127 that depends on the entry's checksum, or 0 if it has none. A reader that resumes compares
+    /// it, to notice another entry at the same position, as in a topic that was deleted and made again.
     #[inline]
     pub(crate) fn fingerprint(&self) -> u8 {
         // The magic and the checksum come before the metadata's four bytes of length.

@@ -12,6 +12,7 @@ use super::stored::Stored;
 use crate::cipher;
 use crate::keys::DataKey;
 
+/// The work of unpacking one entry. It owns all that it needs, so that the event loop can run it on another thread.
 pub(crate) struct Unpack {
     /// The entry, or its chunks in order.
     pub(crate) pieces: Vec<Stored>,

@@ -16,7 +16,8 @@ use crate::time::Time;
 /// producers whose first waiter needs the shared budget form another queue, and while that has any, only its first may
 /// send at all. Without that, a stream of small messages could keep a large one out for ever.
 ///
-/// The line has no messages. It *calls* a waiter, who then offers its message again.
+/// The line has no messages. It *calls* a waiter, which the event loop sees as
+/// [`Event::Turn`](crate::Event::Turn), and the waiter then offers its message again.
 #[derive(Default)]
 pub(crate) struct Line {
     waiters: FxHashMap<WaiterId, Waiter>,

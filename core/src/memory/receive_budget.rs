@@ -53,8 +53,9 @@ impl ReceiveBudget {
 
     /// How much a source may hold and be promised in all, given that it has `own` now.
     ///
-    /// Each source has an equal share, and at most half, which leaves room for the next. Permits that others were granted while their share was larger cannot be taken
-    /// back, so the share shrinks to what is really free, though never to a trickle.
+    /// Each source has an equal share, and at most half, which leaves room for the next source. Permits that others
+    /// were granted while their share was larger cannot be taken back, so the share shrinks to what is really free,
+    /// though that never takes it below [`TRICKLE`].
     pub(crate) fn allowance(&self, own: usize) -> usize {
         let share = self.limit / self.sources.max(2);
         let free = self.limit.saturating_sub(self.used() + self.promised);

@@ -11,6 +11,7 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
+    /// The spares are not charged to the send budget, so they may take only a small share on top of it.
     pub(crate) fn beside(send_budget: usize) -> Self {
         Self { buffers: Vec::new(), bytes: 0, limit: (send_budget / 16).min(MOST) }
     }
@@ -19,7 +20,8 @@ impl Spares {
     #[inline]
     pub(crate) fn keep(&mut self, mut used: Bytes) {
         if used.len() >= SMALLEST && self.bytes + used.len() <= self.limit && used.is_unique() {
-            // With nothing left to keep, nothing is moved. `clear` would free a buffer that has no spare room.
+            // `Vec::from` moves the remaining bytes to the buffer's start, so none are left to move. `clear` would do
+            // that too, but would free a buffer that has no spare room.
             used.advance(used.len());
             let buffer = Vec::from(used);
             self.bytes += buffer.capacity();
@@ -46,7 +48,9 @@ impl Spares {
     }
 }
 
+/// Smaller buffers are left to the allocator.
 const SMALLEST: usize = 32 << 10;
+/// The most bytes that are kept, however large the send budget is.
 const MOST: usize = 4 << 20;
 
 #[cfg(test)]

@@ -69,6 +69,7 @@ impl Answer {
         Self { call: CallId(request_id), answers, refusal: None }
     }
 
+    /// Only the presence of a code shows a refusal, as 0 is a code too: `UnknownError`.
     fn refused_if(self, code: Option<i32>, text: &str) -> Self {
         Self { refusal: code.map(|code| Error::refused(code, text)), ..self }
     }

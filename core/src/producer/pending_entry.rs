@@ -332,7 +332,7 @@ impl PendingEntry {
         self.unsettled().is_some_and(|own| own.uncertain) && self.transaction().is_some()
     }
 
-    /// Starts again from its first frame, for a new attachment.
+    /// Starts again from its first frame, for a new attachment. Its messages, ids and publish time stay as they are.
     pub(super) fn rewind(&mut self) {
         self.handed = 0;
         self.answered = 0;

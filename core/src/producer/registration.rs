@@ -14,7 +14,8 @@ use crate::schema_info::SchemaInfo;
 pub(super) struct Registration {
     /// The name from the options, or the one that the broker picked at first. De-duplication goes by it.
     name: Option<String>,
-    /// How many PRODUCER commands have been sent. Each carries that number as its `epoch`.
+    /// How many PRODUCER commands have been sent. Each carries that number as its `epoch`, by which a broker tells a
+    /// later attempt from an earlier one. It has nothing to do with `topic_epoch`.
     attempts: u64,
     /// Which exclusive holder of the topic this is. A broker fences a producer that comes back with an old epoch, but
     /// takes one that comes with none for a new one.

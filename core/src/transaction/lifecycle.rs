@@ -195,6 +195,7 @@ impl Transaction {
         self.expires = cx.io.now() + self.timeout;
         cx.io.timers().set(&mut self.expiry, self.expires, target);
         self.coordinator = Some(index);
+        // Before Pulsar 5.0 this field is called `txn_ttl_seconds`, but those brokers read it as milliseconds too.
         let txn_ttl_millis = Some(millis(self.timeout).max(1));
         let command = |request_id| pb::CommandNewTxn { request_id, txn_ttl_millis, tc_id: Some(index.into()) };
         self.call = Some(cx.call(link, target, deadline, command));

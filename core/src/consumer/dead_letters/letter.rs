@@ -46,8 +46,8 @@ impl Letter {
         self.carries_schema = true;
     }
 
-    /// The message to publish. The property names are the Java client's, misspelling included. A message that has been
-    /// through the retry topic has them already, and keeps those of its first trip.
+    /// The message to publish. The property names are the Java client's, which does write `ORIGIN_MESSAGE_IDY_TIME`. A
+    /// message that has been through the retry topic has them already, and keeps those of its first trip.
     pub(super) fn copy(&self, subscription: &str) -> Outgoing<'static> {
         let message = &self.message;
         let mut copy = message.to_outgoing();

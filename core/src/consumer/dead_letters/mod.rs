@@ -2,8 +2,8 @@
 //!
 //! A broker has no part in this: dead letters are a convention among clients (PIP-22, PIP-58). A source decides that a
 //! message is to be copied, and gives its consumer a [`Letter`]. [`DeadLetters::post`] queues that in the topic's
-//! [`LetterQueue`], whose producer is an ordinary one. Only once the receipt has come does [`LetterEvent::Stored`] have the
-//! source acknowledge the original. So a failure at any step can repeat a message, and never lose it.
+//! [`LetterQueue`], whose producer is an ordinary one. Only once the receipt has come does [`LetterEvent::Stored`] have
+//! the source acknowledge the original. So a failure at any step can repeat a message, and never lose it.
 
 mod letter;
 mod letter_queue;
@@ -36,7 +36,7 @@ pub(super) struct DeadLetters {
     policy: DeadLetter,
     names: Names,
     queues: BTreeMap<TopicName, LetterQueue>,
-    /// Letters that a producer has accepted. Each is a batch of its own.
+    /// Letters that a producer has accepted. No two share an entry, so the batch id of its ticket names one letter.
     in_flight: FxHashMap<BatchId, (TopicName, Letter)>,
     /// What the letters that are not stored yet are charged to the receive budget.
     bytes: usize,

@@ -8,7 +8,8 @@ pub(crate) struct Ack {
     pub(super) position: Position,
     /// The members that stay unacknowledged: see [`ack_set`]. It is empty to acknowledge the whole entry.
     pub(super) set: Vec<u64>,
-    /// Only a transactional ack carries the size of its batch.
+    /// Only a transactional ack carries the size of its batch. Without it, a broker confirms the acks of two
+    /// transactions for one member, where it should refuse the second.
     pub(super) batch_size: Option<u32>,
 }
 

@@ -37,7 +37,8 @@ impl Channel {
         }
     }
 
-    /// Asks for these entries again, which only a Shared or Key_Shared subscription can do.
+    /// Asks for these entries again, which only a Shared or Key_Shared subscription can do. With none, nothing is
+    /// written, since a request without ids asks for everything.
     pub(super) fn redeliver(self, cx: &mut Cx<'_>, entries: &[Position]) {
         for some in entries.chunks(IDS_PER_FRAME) {
             self.write_redeliver(cx, some.iter().copied().map(to_wire).collect(), None);

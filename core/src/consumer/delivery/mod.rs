@@ -67,6 +67,7 @@ use crate::time::Time;
 use crate::timers::{Alarm, Timer};
 
 pub(super) struct Delivery {
+    /// Which source this belongs to: its topic, its id and the target of its timers.
     source: Identity,
     channel: Channel,
     queue: ReceiveQueue,

@@ -21,6 +21,8 @@ use crate::time::Time;
 
 /// A message fails by a nack or by its ack timeout. [`fail`](Self::fail) holds the policy. Where that is to copy the
 /// message to another topic, the call gives a [`Letter`], and the message is acknowledged once that is stored.
+///
+/// The protocol has no nack, only a request to redeliver at once. So the client keeps the delays and the attempts.
 pub(super) struct Redelivery {
     clocks: RedeliveryClocks,
     /// Nacked messages whose delay is over, and which are handed over again from our own copy, without the broker.

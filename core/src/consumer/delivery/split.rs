@@ -130,6 +130,7 @@ pub(super) struct Member {
     pub(super) is_last: bool,
 }
 
+/// Whether a member is handed over, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Treatment {
     /// The application is to get it.

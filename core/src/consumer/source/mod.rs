@@ -82,7 +82,7 @@ impl Source {
         }
     }
 
-    /// With a deadline, a refusal that will not pass ends the source. Without one it tries for ever.
+    /// `deadline` is set while the application waits for the consumer to open: see [`Attachment::start`].
     pub(super) fn start(&mut self, cx: &mut Cx<'_>, deadline: Option<Time>) {
         self.attachment.start(cx, deadline);
     }
