@@ -571,7 +571,10 @@ impl Partition {
             self.fail(cx, common, overtaken.number, error);
         }
         if let Some(outcome) = receipted.outcome {
-            self.sequencer.on_receipt(receipted.last_id);
+            // A non-persistent topic also sends a receipt for what it has dropped.
+            if outcome.is_ok() {
+                self.sequencer.on_receipt(receipted.last_id);
+            }
             self.settle(cx, common, receipted.number, outcome);
             // The next receipt of this run then finds its entry at the front.
             release(cx, self.queue.trim());

@@ -183,3 +183,15 @@ fn a_send_behind_one_with_a_longer_timeout_keeps_its_own() {
     script.pass(seconds(2));
     assert!(script.outcome(patient).is_none() && script.outcome(plain).is_some_and(|outcome| outcome.is_err()));
 }
+
+#[test]
+fn a_message_that_a_non_persistent_topic_drops_is_not_the_brokers_last() {
+    let mut script = Script::new(URL);
+    let producer = script.producer(ProducerOptions::new("non-persistent://public/default/t").batching(None));
+    let [_, dropped] = ["a", "b"].map(|payload| script.send(producer, payload));
+    script.run();
+    script.receipt(0, 0);
+    script.receipt(1, -1);
+    assert_eq!(script.outcome(dropped).unwrap().unwrap_err().error().kind(), ErrorKind::Dropped);
+    assert_eq!(script.client.producer(producer).unwrap().last_sequence_id(), Some(0));
+}
