@@ -103,7 +103,9 @@ async fn peeking_shows_messages_and_takes_none(lab: Lab) {
         Outgoing::new(vec![0, 255]).key("café Ã©").property("Name", "a \"größe\"").event_time(then),
         Outgoing::null().binary_key(vec![255, 0]),
     ];
-    for batching in [None, Some(Batching::default().linger(true).keys(KeyBatching::Mixed))] {
+    // Only its count ends the batch, however slow the machine is.
+    let both = Batching::default().linger(true).keys(KeyBatching::Mixed).max_messages(2).max_delay(ms(20_000));
+    for batching in [None, Some(both)] {
         let options = ProducerOptions::new(&topic).batching(batching).compression(Compression::Lz4).compress_from(0);
         assert!(client.producer(options).await.unwrap().send_all(&messages).await.iter().all(Result::is_ok));
     }
