@@ -97,7 +97,9 @@ impl<'a> ConsumerRef<'a> {
     /// [located](Self::locate), or one of a chunked message that this consumer does not hold.
     #[inline(always)]
     pub fn ack(&mut self, clock: &impl Clock, id: MessageId) -> Result<(), Error> {
-        if self.client.parts.consumers.get_mut(&self.id).is_some_and(|consumer| consumer.ack_fast(&id)) {
+        if let Some(consumer) = self.client.parts.consumers.get_mut(&self.id)
+            && consumer.ack_fast(&id)
+        {
             return Ok(());
         }
         self.run(clock, |cx, consumer| consumer.ack(cx, id, AckType::Individual))

@@ -50,7 +50,7 @@ impl Identity {
     }
 
     /// An entry of one readable message, whose payload is as it was stored.
-    #[inline]
+    #[inline(always)]
     pub(super) fn entry(&self, position: Position, stored: Stored, redelivery_count: u32) -> Entry {
         Entry {
             topic: self.topic.clone(),

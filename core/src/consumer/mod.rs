@@ -409,11 +409,10 @@ impl Consumer {
     /// The fast path of an individual [`ack`](Self::ack). It gives `false`, and has done nothing, if it does not apply.
     #[inline(always)]
     pub(crate) fn ack_fast(&mut self, id: &MessageId) -> bool {
-        matches!(self.phase, Phase::Open)
-            && self
-                .sources
-                .tagged_in(id)
-                .is_some_and(|source| source.delivery_mut().ack_fast(&self.common.settings, id))
+        match (&self.phase, self.sources.tagged_in(id)) {
+            (Phase::Open, Some(source)) => source.delivery_mut().ack_fast(&self.common.settings, id),
+            _ => false,
+        }
     }
 
     #[inline]

@@ -36,11 +36,7 @@ impl ChunkSpans {
     }
 
     /// Forgets a message that is acknowledged, and gives its chunks if it has any.
-    #[inline]
     pub(super) fn finish(&mut self, last: Position) -> Option<Vec<Position>> {
-        if self.by_last.is_empty() {
-            return None;
-        }
         let chunks = self.by_last.remove(&last)?;
         if self.acked.len() == ACKS_REMEMBERED {
             self.acked.pop_front();

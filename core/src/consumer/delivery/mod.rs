@@ -45,7 +45,7 @@ pub(crate) use self::channel::Channel;
 use self::cursor::Cursor;
 use self::decoder::{Decoded, Decoder, Prepared};
 use self::permits::Permits;
-use self::queued::{Content, Cost};
+use self::queued::{Content, Cost, Queued};
 use self::reassembler::Broken;
 use self::receive_queue::{ChunkOutcome, ReceiveQueue};
 use self::redelivery::Redelivery;
@@ -478,12 +478,12 @@ impl Delivery {
         if !applies {
             return None;
         }
-        let head = self.queue.pop_head_fast(budget)?;
-        self.unacked.hand_over_fresh(position, head.redelivery_count);
+        let Queued { stored, redelivery_count, .. } = self.queue.pop_head_fast(budget)?;
+        self.unacked.hand_over_fresh(position, redelivery_count);
         self.cursor.pass(BatchPosition::after(position));
-        let span = MemberSpan { payload: 0..head.stored.payload().len(), ..MemberSpan::default() };
-        let entry = Arc::new(self.source.entry(position, head.stored, head.redelivery_count));
-        Some(Message::new(entry, 0, &span, head.redelivery_count))
+        let span = MemberSpan { payload: 0..stored.payload().len(), ..MemberSpan::default() };
+        let entry = Arc::new(self.source.entry(position, stored, redelivery_count));
+        Some(Message::new(entry, 0, &span, redelivery_count))
     }
 
     /// Hands over the next message, or the report of one that cannot be read. The source must be the first on the

@@ -354,15 +354,15 @@ impl ReceiveQueue {
 
     /// The fast path of [`pop_head`](Self::pop_head) and [`release`](Self::release), for a head that is one message.
     /// It applies if that neither empties the queue nor makes a grant due.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_head_fast(&mut self, budget: &mut ReceiveBudget) -> Option<Queued> {
         if self.entries.len() < 2 || !self.permits.dequeue_one_if_no_grant_follows() {
             return None;
         }
-        let head = self.entries.pop_front()?;
+        let head = self.entries.front()?;
         debug_assert_eq!(head.permits, 1);
         self.permits.dequeue(budget, 0, head.bytes);
-        Some(head)
+        self.entries.pop_front()
     }
 
     /// A run of arrivals is over, so the queue is at its longest.

@@ -106,24 +106,21 @@ impl Unacked {
 
     /// Forgets an entry that is acknowledged, but remembers to drop the copies of it that are still on their way.
     /// Gives its chunks, if it is a chunked message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, position: Position) -> Option<Vec<Position>> {
         let copies = self.get(position).map_or(0, UnackedEntry::expected_copies);
         if copies > 0 {
-            // The ack can reach the broker before it has sent the copy, and then none comes to clear this.
-            if self.overtaken.len() == MAX_OVERTAKEN {
-                self.overtaken.pop_first();
-            }
-            self.overtaken.insert(position, copies);
+            self.note_overtaken(position, copies);
         }
         self.remove(position)
     }
 
     /// Forgets an entry and its chunks, and gives the chunks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, position: Position) -> Option<Vec<Position>> {
         self.entries.remove(&position);
-        self.chunks.finish(position)
+        // Most topics have no chunks, and this spares each of their acks a call.
+        if self.chunks.is_empty() { None } else { self.chunks.finish(position) }
     }
 
     /// Forgets a batch of which only withheld members are left. A copy that is on its way may bring one of those back,
@@ -266,6 +263,15 @@ impl Unacked {
         });
         self.survivors = self.entries.len();
         true
+    }
+
+    #[cold]
+    fn note_overtaken(&mut self, position: Position, copies: u32) {
+        // The ack can reach the broker before it has sent the copy, and then none comes to clear this.
+        if self.overtaken.len() == MAX_OVERTAKEN {
+            self.overtaken.pop_first();
+        }
+        self.overtaken.insert(position, copies);
     }
 
     #[inline]

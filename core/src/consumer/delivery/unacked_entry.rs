@@ -112,7 +112,7 @@ impl UnackedEntry {
     }
 
     /// Moves a member to another state, unless it is acknowledged, which is final.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, index: u32, state: MessageState) {
         let Some(own) = self.states.get_mut(index as usize) else { return };
         match *own {
@@ -145,7 +145,7 @@ impl UnackedEntry {
     }
 
     /// Acknowledges a member outside a transaction.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ack(&mut self, index: u32) {
         self.set(index, MessageState::Acked);
         self.has_plain_acks = true;
