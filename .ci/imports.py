@@ -24,6 +24,8 @@ UNAVOIDABLE = {
     "core/schema/avro/encode -> slot": "the same, for writing",
     "core/schema/avro/slot -> compound": "the same, for writing",
     "core/schema/avro/fault -> definition": "a fault describes the type that a value did not fit",
+    "adapters/client -> builder": "`Client::builder` and `ClientBuilder::build` name each other",
+    "adapters/observe -> state_changes": "only a re-export: the stream's public path is `observe::StateChanges`",
     "broker/broker -> builder": "`Broker::builder` and `Builder::start` name each other",
 }
 

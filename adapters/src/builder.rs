@@ -10,7 +10,8 @@ use geminga_core::{Address, ClientOptions, Error};
 
 use crate::auth::Authentication;
 use crate::client::Client;
-use crate::driver::{Core, Dialer, Driver, Resolver, SecuritySettings};
+use crate::dialer::{Dialer, Resolver};
+use crate::driver::{Core, Driver, SecuritySettings};
 use crate::observe::{Interceptor, Observers};
 use crate::runtime::Runtime;
 
@@ -38,7 +39,9 @@ use crate::runtime::Runtime;
 /// ```
 #[must_use]
 pub struct ClientBuilder {
+    /// The driver's and the dialer's ways to the one runtime.
     runtime: Box<dyn Runtime>,
+    shared_runtime: Arc<dyn Runtime>,
     options: ClientOptions,
     resolver: Option<Resolver>,
     security: SecuritySettings,
@@ -46,9 +49,11 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    pub(crate) fn new(runtime: Box<dyn Runtime>, options: ClientOptions) -> Self {
+    pub(crate) fn new(runtime: impl Runtime, options: ClientOptions) -> Self {
+        let runtime = Arc::new(runtime);
         Self {
-            runtime,
+            runtime: Box::new(runtime.clone()),
+            shared_runtime: runtime,
             options,
             resolver: None,
             security: SecuritySettings::default(),
@@ -67,7 +72,7 @@ impl ClientBuilder {
 
     /// Sets whom to trust and how to talk. The service URL must then be `pulsar+ssl://` or `https://`.
     #[cfg(feature = "_tls")]
-    pub fn tls(mut self, tls: crate::Tls) -> Self {
+    pub fn tls(mut self, tls: crate::tls::Tls) -> Self {
         self.security.tls = Some(tls);
         self
     }
@@ -87,14 +92,14 @@ impl ClientBuilder {
 
     /// Adds an interceptor. They run in the order that they were added.
     pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
-        self.observers.interceptors.push(Box::new(interceptor));
+        self.observers.add(Box::new(interceptor));
         self
     }
 
     /// Makes a `tracing` span for each send, receive, ack and reconnect, at the level `INFO` and with the target
     /// `geminga`. Default: off.
     pub fn spans(mut self, on: bool) -> Self {
-        self.observers.spans = on;
+        self.observers.make_spans(on);
         self
     }
 
@@ -112,7 +117,7 @@ impl ClientBuilder {
         let seed = RandomState::new().hash_one(std::process::id());
         let (security, options) = self.security.finish(self.options)?;
         let core = Core::new(&now, options.offload(true).behind_lock(true), seed)?;
-        let dialer = Dialer::new(self.resolver);
+        let dialer = Arc::new(Dialer::new(self.shared_runtime, self.resolver));
         Ok(Client::from_owner(Driver::start(self.runtime, core, dialer, security, self.observers.if_any())))
     }
 }

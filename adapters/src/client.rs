@@ -4,22 +4,29 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "schema")]
+use geminga_core::schema::Schema;
 use geminga_core::{
     ClientOptions, ConsumerOptions, Error, Output, ProducerOptions, ReaderOptions, SchemaInfo, TopicDomains, TopicName,
     Usage,
 };
 
+#[cfg(feature = "admin")]
+use crate::admin::{Admin, AdminOptions};
 use crate::builder::ClientBuilder;
 use crate::consumer::Consumer;
 use crate::driver::{Core, Driver, Owner};
-use crate::observe::{HandleKind, StateChanges};
+use crate::observe::HandleKind;
 use crate::producer::Producer;
 use crate::producer_set::ProducerSet;
 use crate::reader::Reader;
 use crate::receiver::Receiver;
 use crate::runtime::Runtime;
+use crate::state_changes::StateChanges;
 use crate::table_view::TableView;
 use crate::transaction::Transaction;
+#[cfg(feature = "schema")]
+use crate::typed::{TypedConsumer, TypedProducer, TypedReader, TypedTableView};
 
 /// A connection pool and a memory budget for any number of producers and consumers. Clones share them.
 ///
@@ -69,7 +76,7 @@ impl Client {
 
     /// As [`new`](Self::new), with the settings for I/O, security and observing.
     pub fn builder(runtime: impl Runtime, options: impl Into<ClientOptions>) -> ClientBuilder {
-        ClientBuilder::new(Box::new(runtime), options.into())
+        ClientBuilder::new(runtime, options.into())
     }
 
     /// Opens a producer from a topic or [`ProducerOptions`].
@@ -90,7 +97,7 @@ impl Client {
     ///
     /// Dropping the future undoes the open.
     pub async fn producer(&self, options: impl Into<ProducerOptions>) -> Result<Producer, Error> {
-        Producer::open(self, options.into()).await
+        Producer::open(&self.owner, options.into()).await
     }
 
     /// Makes a producer that takes the topic with each send. It keeps a producer open for up to `capacity` topics,
@@ -101,7 +108,7 @@ impl Client {
     /// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if the options cannot work together, and
     /// [`Closed`](crate::ErrorKind::Closed) if the client is closed.
     pub fn producer_set(&self, options: ProducerOptions, capacity: usize) -> Result<ProducerSet, Error> {
-        ProducerSet::open(self, options, capacity)
+        ProducerSet::open(&self.owner, options, capacity)
     }
 
     /// Opens a consumer. It is attached to every partition when this returns.
@@ -117,7 +124,7 @@ impl Client {
     pub async fn consumer(&self, options: ConsumerOptions) -> Result<Consumer, Error> {
         let destination = options.destination();
         let open = |core: &mut Core, clock: &Driver| core.open_consumer(clock, options);
-        Receiver::open(self, HandleKind::Consumer, destination, open).await.map(Consumer::new)
+        Receiver::open(&self.owner, HandleKind::Consumer, destination, open).await.map(Consumer::new)
     }
 
     /// Opens a reader from a topic or [`ReaderOptions`].
@@ -133,7 +140,7 @@ impl Client {
         let options = options.into();
         let destination = options.destination();
         let open = |core: &mut Core, clock: &Driver| core.open_reader(clock, options);
-        Receiver::open(self, HandleKind::Reader, destination, open).await.map(Reader::new)
+        Receiver::open(&self.owner, HandleKind::Reader, destination, open).await.map(Reader::new)
     }
 
     /// Opens a table view from a topic or [`ReaderOptions`]. It has all that the topic had when this returns.
@@ -149,7 +156,7 @@ impl Client {
         let options = options.into();
         let destination = options.destination();
         let open = |core: &mut Core, clock: &Driver| core.open_table_view(clock, options);
-        Receiver::open(self, HandleKind::TableView, destination, open).await.map(TableView::new)
+        Receiver::open(&self.owner, HandleKind::TableView, destination, open).await.map(TableView::new)
     }
 
     /// Begins a transaction, which is aborted unless it is committed within `timeout`. The client's options must
@@ -164,7 +171,7 @@ impl Client {
     ///
     /// Dropping the future aborts the transaction.
     pub async fn begin(&self, timeout: Duration) -> Result<Transaction, Error> {
-        Transaction::begin(self, timeout).await
+        Transaction::begin(&self.owner, timeout).await
     }
 
     /// A topic's partition count; 0 if it is not partitioned. With `create`, the broker may create a topic that is
@@ -245,8 +252,114 @@ impl Client {
     }
 
     #[inline]
-    pub(crate) fn driver(&self) -> &Arc<Driver> {
+    fn driver(&self) -> &Arc<Driver> {
         self.owner.driver()
+    }
+}
+
+#[cfg(feature = "admin")]
+impl Client {
+    /// The admin interface at a URL or with [`AdminOptions`]. It has this client's runtime, resolver, TLS settings and
+    /// credentials. If the service URL uses TLS, this URL must too.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSettings`](crate::ErrorKind::InvalidSettings) if the URL is malformed or not HTTP, if it is plain text
+    /// and the service URL is not, or if the timeout is zero.
+    pub fn admin(&self, options: impl Into<AdminOptions>) -> Result<Admin, Error> {
+        Admin::new(&self.owner, options.into())
+    }
+}
+
+#[cfg(feature = "schema")]
+impl Client {
+    /// Opens a producer of values, and registers their schema.
+    ///
+    /// ```
+    /// use geminga::schema::Schema;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), geminga::Error> {
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+    /// let producer = client.typed_producer("temperatures", Schema::int64()).await?;
+    /// producer.send(&21).await?;
+    /// # client.close().await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`producer`](Self::producer). A schema that does not fit the topic's is refused with
+    /// [`IncompatibleSchema`](crate::ErrorCode::IncompatibleSchema) and the broker's reason.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future undoes the open. The schema may have been registered by then.
+    pub async fn typed_producer<T: 'static>(
+        &self,
+        options: impl Into<ProducerOptions>,
+        schema: Schema<T>,
+    ) -> Result<TypedProducer<T>, Error> {
+        let raw = self.producer(schema.producer_options(options)).await?;
+        Ok(TypedProducer::new(raw, schema))
+    }
+
+    /// Opens a consumer of values.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`consumer`](Self::consumer). A schema that does not fit the topic's is refused with
+    /// [`IncompatibleSchema`](crate::ErrorCode::IncompatibleSchema) and the broker's reason.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`consumer`](Self::consumer).
+    pub async fn typed_consumer<T: 'static>(
+        &self,
+        options: ConsumerOptions,
+        schema: Schema<T>,
+    ) -> Result<TypedConsumer<T>, Error> {
+        let raw = self.consumer(schema.consumer_options(options)).await?;
+        Ok(TypedConsumer::new(raw, schema))
+    }
+
+    /// Opens a reader of values.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`reader`](Self::reader). A schema that does not fit the topic's is refused with
+    /// [`IncompatibleSchema`](crate::ErrorCode::IncompatibleSchema) and the broker's reason.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`reader`](Self::reader).
+    pub async fn typed_reader<T: 'static>(
+        &self,
+        options: impl Into<ReaderOptions>,
+        schema: Schema<T>,
+    ) -> Result<TypedReader<T>, Error> {
+        let raw = self.reader(schema.reader_options(options)).await?;
+        Ok(TypedReader::new(raw, schema))
+    }
+
+    /// Opens a table view of values. It has all that the topic had when this returns.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`table_view`](Self::table_view). A schema that does not fit the topic's is refused with
+    /// [`IncompatibleSchema`](crate::ErrorCode::IncompatibleSchema) and the broker's reason.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`table_view`](Self::table_view).
+    pub async fn typed_table_view<T: 'static>(
+        &self,
+        options: impl Into<ReaderOptions>,
+        schema: Schema<T>,
+    ) -> Result<TypedTableView<T>, Error> {
+        let raw = self.table_view(schema.reader_options(options)).await?;
+        Ok(TypedTableView::new(raw, schema))
     }
 }
 

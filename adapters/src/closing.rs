@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use geminga_core::{Done, Error};
 
-use crate::driver::Operation;
+use crate::promise::Operation;
 use crate::sync::{Mutex, lock};
 
 /// The unread closes of one handle. A close carries on when its future is dropped, and the core forgets a handle that

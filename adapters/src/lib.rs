@@ -82,6 +82,7 @@ mod consumer;
 mod crowding;
 #[cfg(any(feature = "_tls", feature = "encryption"))]
 mod der;
+mod dialer;
 mod driver;
 #[cfg(feature = "_http")]
 mod http;
@@ -93,6 +94,8 @@ pub mod observe;
 mod pem;
 mod producer;
 mod producer_set;
+mod promise;
+mod race;
 mod reader;
 mod receipt;
 mod receiver;
@@ -100,7 +103,7 @@ mod receiving;
 pub mod runtime;
 mod send_all;
 mod sender;
-mod slot;
+mod state_changes;
 mod status;
 mod sync;
 mod table_view;

@@ -9,10 +9,9 @@ use geminga_core::{
     Error, Handle, NotAccepted, Outgoing, ProducerId, ProducerOptions, ProducerRef, SendError, Sent, Status, TopicName,
 };
 
-use crate::client::Client;
 use crate::closing::Closes;
-use crate::driver::{Destination, Driver};
-use crate::observe::{HandleInfo, HandleKind};
+use crate::driver::{Destination, Driver, Owner};
+use crate::observe::HandleInfo;
 use crate::receipt::Receipt;
 use crate::send_all::send_all;
 use crate::sender::Sender;
@@ -58,12 +57,12 @@ struct Inner {
 
 impl Producer {
     /// Dropping the future drops the handle, which closes the producer.
-    pub(crate) async fn open(client: &Client, mut options: ProducerOptions) -> Result<Self, Error> {
-        let sender = Sender::new(client, &mut options);
-        let ((id, topic), opening) = client.driver().start_open_followed(|core, clock| {
+    pub(crate) async fn open(owner: &Arc<Owner>, mut options: ProducerOptions) -> Result<Self, Error> {
+        let sender = Sender::new(owner, &mut options);
+        let ((id, topic), opening) = owner.driver().start_open_followed(|core, clock| {
             let id = core.open_producer(clock, options)?;
             let topic = core.producer(id)?.topic().expect("a producer that is not gone has a topic").clone();
-            let info = describe(id, &topic);
+            let info = HandleInfo::of_producer(id, &topic);
             Ok(((id, topic), info))
         })?;
         let producer = Self(Arc::new(Inner { sender, id, topic, closes: Closes::default() }));
@@ -138,7 +137,8 @@ impl Producer {
     /// If the future is dropped, the messages that had found room carry on, and the rest are not sent. Failures among
     /// them are then reported by [`flush`](Self::flush) and [`close`](Self::close).
     pub async fn send_all(&self, messages: &[Outgoing<'_>]) -> Vec<Result<Sent, SendError>> {
-        send_all(self, messages.len(), Some(messages), |index| self.enqueue(&messages[index])).await
+        send_all(&self.0.sender, self.0.id, messages.len(), Some(messages), |index| self.enqueue(&messages[index]))
+            .await
     }
 
     /// Sends the open batches, and waits until all that was accepted so far has its outcome.
@@ -241,20 +241,23 @@ impl Producer {
         self.driver().with(|locked, _| Ok(locked.core.producer(self.0.id)?.requests()))
     }
 
-    /// Leaves the error of a send that was not accepted for `flush` and `close` to report.
-    pub(crate) fn record_failed_send(&self, error: &Error) {
-        self.driver().with(|locked, _| locked.core.record_failed_send(self.0.id, error));
-    }
-
     /// See [`Sender::report_unsent`].
     #[cfg(feature = "schema")]
     pub(crate) fn report_unsent(&self, error: &Error, message: &Outgoing<'_>) {
         self.0.sender.report_unsent(error, message);
     }
 
-    /// See [`Sender::enqueue_leading`].
-    pub(crate) fn enqueue_leading(&self, messages: &[Outgoing<'_>], accepted: impl FnMut(Receipt)) {
-        self.0.sender.enqueue_leading(self.0.id, messages, accepted);
+    /// As [`send_all`](Self::send_all), for `count` messages that `enqueue` makes one at a time.
+    #[cfg(feature = "schema")]
+    pub(crate) fn send_each<F>(
+        &self,
+        count: usize,
+        enqueue: impl Fn(usize) -> F,
+    ) -> impl Future<Output = Vec<Result<Sent, SendError>>>
+    where
+        F: Future<Output = Result<Receipt, SendError>>,
+    {
+        send_all(&self.0.sender, self.0.id, count, None, enqueue)
     }
 
     /// What `look` sees, or the default once the producer is gone.
@@ -282,8 +285,4 @@ impl Drop for Inner {
             }
         });
     }
-}
-
-pub(crate) fn describe(id: ProducerId, topic: &TopicName) -> HandleInfo {
-    HandleInfo::new(Handle::Producer(id), HandleKind::Producer, topic.to_string(), None)
 }

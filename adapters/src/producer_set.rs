@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use geminga_core::{Error, OperationId, Outgoing, ProducerOptions, ProducerSetId, SendError, Sent, TopicName};
 
-use crate::client::Client;
 use crate::closing::{Closes, outcome_of};
-use crate::driver::{Core, Destination, Driver, Operation};
+use crate::driver::{Core, Destination, Driver, Owner};
+use crate::promise::Operation;
 use crate::receipt::Receipt;
 use crate::sender::Sender;
 
-/// A producer that takes the topic with each send, from [`Client::producer_set`]. Clones share it.
+/// A producer that takes the topic with each send, from [`Client::producer_set`](crate::Client::producer_set).
+/// Clones share it.
 ///
 /// Its methods, and dropping it, work as those of [`Producer`](crate::Producer).
 ///
@@ -43,9 +44,9 @@ struct Inner {
 }
 
 impl ProducerSet {
-    pub(crate) fn open(client: &Client, mut options: ProducerOptions, capacity: usize) -> Result<Self, Error> {
-        let sender = Sender::new(client, &mut options);
-        let id = client.driver().with(|locked, _| locked.core.open_producer_set(options, capacity))?;
+    pub(crate) fn open(owner: &Arc<Owner>, mut options: ProducerOptions, capacity: usize) -> Result<Self, Error> {
+        let sender = Sender::new(owner, &mut options);
+        let id = owner.driver().with(|locked, _| locked.core.open_producer_set(options, capacity))?;
         Ok(Self(Arc::new(Inner { sender, id, closes: Closes::default() })))
     }
 
@@ -68,8 +69,8 @@ impl ProducerSet {
     ///
     /// # Errors
     ///
-    /// Those of [`Producer::enqueue`](crate::Producer::enqueue), and those of [opening](Client::producer) the topic's
-    /// producer. The next send to that topic tries to open one again.
+    /// Those of [`Producer::enqueue`](crate::Producer::enqueue), and those of [opening](crate::Client::producer) the
+    /// topic's producer. The next send to that topic tries to open one again.
     ///
     /// # Cancel safety
     ///

@@ -5,10 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use geminga_core::{SendError, Sent};
+use geminga_core::{SendError, Sent, Settled};
 
-use crate::driver::{Completion, Driver};
-use crate::observe::SendWatch;
+use crate::promise::Promise;
 
 /// The outcome of a send that a producer has accepted. Await it or drop it: the send carries on either way.
 ///
@@ -67,16 +66,13 @@ impl Receipt {
         self.batch.get().map(|settled| settled.result(self.index))
     }
 
-    /// Has the outcome reported when it comes, or gives the watch back with the outcome that has come.
-    pub(crate) fn watch(&self, driver: &Arc<Driver>, watch: SendWatch) -> Option<(SendWatch, Result<Sent, SendError>)> {
-        // A batch is settled under the lock, so that cannot fall in between.
-        driver.with(|locked, _| match self.peek() {
-            Some(outcome) => Some((watch, outcome)),
-            None => {
-                locked.completions.watch(&self.batch, self.index, watch);
-                None
-            }
-        })
+    pub(crate) fn batch(&self) -> &Completion {
+        &self.batch
+    }
+
+    /// The message's place in its batch.
+    pub(crate) fn index(&self) -> u32 {
+        self.index
     }
 
     /// Waits until there is an outcome, without reading it.
@@ -85,7 +81,7 @@ impl Receipt {
     }
 
     /// The outcome, for others than the application: `close` still reports a failure.
-    fn peek(&self) -> Option<Result<Sent, SendError>> {
+    pub(crate) fn peek(&self) -> Option<Result<Sent, SendError>> {
         self.batch.get().map(|settled| settled.peek(self.index))
     }
 
@@ -111,3 +107,6 @@ impl fmt::Debug for Receipt {
         f.debug_tuple("Receipt").field(&self.peek()).finish()
     }
 }
+
+/// Where the outcome of a batch will be.
+pub(crate) type Completion = Arc<Promise<Settled>>;

@@ -8,10 +8,9 @@ use geminga_core::{
     ConsumerId, ConsumerRef, Error, ErrorKind, Handle, Message, MessageId, OperationId, Output, State, Status,
 };
 
-use crate::client::Client;
 use crate::closing::Closes;
-use crate::driver::{Core, Driver, Interest, Locked, Sleeper};
-use crate::observe::{AckKind, AckWatch, HandleInfo, HandleKind};
+use crate::driver::{Core, Driver, Interest, Locked, Owner, Sleeper};
+use crate::observe::{AckKind, AckMode, AckWatch, HandleInfo, HandleKind};
 
 /// Clones share the consumer. Each has its own place among the sleeping tasks, so that each can be used as a stream.
 pub(crate) struct Receiver {
@@ -29,7 +28,7 @@ struct Shared {
     /// Whether the client has observers, which must see each message and each ack.
     is_observed: bool,
     closes: Closes,
-    _keeps_open: Client,
+    _keeps_open: Arc<Owner>,
 }
 
 /// When [`Receiver::recv_into`] has enough.
@@ -43,12 +42,12 @@ pub(crate) struct Limits {
 impl Receiver {
     /// `destination` is what the handle reads, for observers. Dropping the future closes the consumer.
     pub(crate) async fn open(
-        client: &Client,
+        owner: &Arc<Owner>,
         kind: HandleKind,
         destination: String,
         open: impl FnOnce(&mut Core, &Driver) -> Result<ConsumerId, Error>,
     ) -> Result<Self, Error> {
-        let driver = client.driver().clone();
+        let driver = owner.driver().clone();
         let ((id, info), opening) = driver.start_open_followed(|core, clock| {
             let id = open(core, clock)?;
             // The subscription of a reader is the client's own affair.
@@ -60,7 +59,7 @@ impl Receiver {
             Ok(((id, info.clone()), info))
         })?;
         let is_observed = driver.observers.is_some();
-        let shared = Shared { driver, id, info, is_observed, closes: Closes::default(), _keeps_open: client.clone() };
+        let shared = Shared { driver, id, info, is_observed, closes: Closes::default(), _keeps_open: owner.clone() };
         let receiver = Self { shared: Arc::new(shared), sleeper: Sleeper::default(), has_ended: false };
         opening.filled().await.clone()?;
         Ok(receiver)
@@ -196,7 +195,7 @@ impl Receiver {
         ids: &[MessageId],
         call: impl FnOnce(ConsumerRef<'_>, &Driver) -> Result<T, Error>,
     ) -> Result<(), Error> {
-        let watch = self.watch_ack(kind, ids, false);
+        let watch = self.watch_ack(kind, ids, AckMode::Queued);
         let outcome = self.call(call).map(|_| ());
         if let Some(watch) = watch {
             watch.finish(&outcome);
@@ -211,7 +210,7 @@ impl Receiver {
         ids: &[MessageId],
         start: impl FnOnce(ConsumerRef<'_>, &Driver) -> Result<OperationId, Error>,
     ) -> Result<(), Error> {
-        let watch = self.watch_ack(kind, ids, true);
+        let watch = self.watch_ack(kind, ids, AckMode::Confirmed);
         let outcome = self.operate(start).await.map(|_| ());
         if let Some(watch) = watch {
             watch.finish(&outcome);
@@ -220,8 +219,8 @@ impl Receiver {
     }
 
     #[inline]
-    fn watch_ack<'a>(&'a self, kind: AckKind, ids: &'a [MessageId], is_confirmed: bool) -> Option<AckWatch<'a>> {
-        Some(AckWatch::new(self.driver().observers.as_ref()?, &self.shared.info, kind, ids, is_confirmed))
+    fn watch_ack<'a>(&'a self, kind: AckKind, ids: &'a [MessageId], mode: AckMode) -> Option<AckWatch<'a>> {
+        Some(AckWatch::new(self.driver().observers.as_ref()?, &self.shared.info, kind, ids, mode))
     }
 
     // All other calls

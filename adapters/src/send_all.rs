@@ -1,16 +1,17 @@
 //! Sending many messages in one call.
 
-use geminga_core::{Outgoing, SendError, Sent};
+use geminga_core::{Outgoing, ProducerId, SendError, Sent};
 
-use crate::producer::Producer;
 use crate::receipt::Receipt;
+use crate::sender::Sender;
 
 /// The body of every `send_all`: enqueues `count` messages in order, and gives each one's outcome.
 ///
 /// `enqueue` takes the message of an index. `ready` has the same messages if they exist beforehand, so that runs of them
 /// can be taken under one lock. It is `None` for values that are encoded one at a time.
 pub(crate) async fn send_all<F>(
-    producer: &Producer,
+    sender: &Sender,
+    producer: ProducerId,
     count: usize,
     ready: Option<&[Outgoing<'_>]>,
     enqueue: impl Fn(usize) -> F,
@@ -18,12 +19,12 @@ pub(crate) async fn send_all<F>(
 where
     F: Future<Output = Result<Receipt, SendError>>,
 {
-    let mut untold = Untold { producer, sends: Vec::with_capacity(count) };
+    let mut untold = Untold { sender, producer, sends: Vec::with_capacity(count) };
     while untold.sends.len() < count {
         let send = enqueue(untold.sends.len()).await;
         untold.sends.push(send);
         if let Some(messages) = ready {
-            producer.enqueue_leading(&messages[untold.sends.len()..], |receipt| untold.sends.push(Ok(receipt)));
+            sender.enqueue_leading(producer, &messages[untold.sends.len()..], |receipt| untold.sends.push(Ok(receipt)));
         }
     }
     // Reading a receipt counts as giving it to the application, so none is read until all have come.
@@ -43,7 +44,8 @@ where
 /// The sends of one call, in order. The caller gets all their outcomes together or, if it drops the call, none. In that
 /// case every failure among them is left for `flush` and `close` to report.
 struct Untold<'a> {
-    producer: &'a Producer,
+    sender: &'a Sender,
+    producer: ProducerId,
     sends: Vec<Result<Receipt, SendError>>,
 }
 
@@ -52,7 +54,7 @@ impl Drop for Untold<'_> {
     fn drop(&mut self) {
         for send in &self.sends {
             if let Err(refused) = send {
-                self.producer.record_failed_send(refused.error());
+                self.sender.record_failed_send(self.producer, refused.error());
             }
         }
     }

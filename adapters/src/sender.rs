@@ -6,8 +6,7 @@ use std::task::{Poll, Waker};
 
 use geminga_core::{Error, NotAccepted, Outgoing, ProducerId, ProducerOptions, Router, SendError, TopicName};
 
-use crate::client::Client;
-use crate::driver::{Destination, Driver, Locked, Pause, Place, Yield};
+use crate::driver::{Destination, Driver, Locked, Owner, Pause, Place, Yield};
 use crate::observe::{ObservedSend, Observers};
 use crate::receipt::Receipt;
 
@@ -20,16 +19,16 @@ pub(crate) struct Sender {
     router: Option<Router>,
     /// Whether neither a router nor an observer has to see each message.
     is_plain: bool,
-    _keeps_open: Client,
+    _keeps_open: Arc<Owner>,
 }
 
 impl Sender {
     /// Takes any custom router out of `options`, so that the core neither calls it nor drops it under the lock.
-    pub(crate) fn new(client: &Client, options: &mut ProducerOptions) -> Self {
-        let driver = client.driver().clone();
+    pub(crate) fn new(owner: &Arc<Owner>, options: &mut ProducerOptions) -> Self {
+        let driver = owner.driver().clone();
         let router = options.take_router();
         let is_plain = router.is_none() && driver.observers.is_none();
-        Self { driver, router, is_plain, _keeps_open: client.clone() }
+        Self { driver, router, is_plain, _keeps_open: owner.clone() }
     }
 
     #[inline(always)]
@@ -115,7 +114,7 @@ impl Sender {
             }
         };
         match &offered {
-            Ok(receipt) => observed.on_accepted(&self.driver, receipt),
+            Ok(receipt) => self.watch_outcome(observers, observed, receipt),
             Err(NotAccepted::Failed(error)) => observed.on_failed(&SendError::never_sent(error.clone(), message)),
             // Dropping `observed` tells the interceptors that the send is withdrawn.
             Err(_) => {}
@@ -136,6 +135,19 @@ impl Sender {
         self.driver.with(|locked, clock| locked.core.handle_unsent(clock, message, error));
     }
 
+    /// Leaves the error of a send that was not accepted for `flush` and `close` to report.
+    pub(crate) fn record_failed_send(&self, producer: ProducerId, error: &Error) {
+        self.driver.with(|locked, _| locked.core.record_failed_send(producer, error));
+    }
+
+    /// Has the outcome of an accepted send told when it comes, or tells it if it has come.
+    fn watch_outcome(&self, observers: &Observers, observed: ObservedSend<'_>, receipt: &Receipt) {
+        let watch = observed.into_watch();
+        if let Some(report) = self.driver.with(|locked, _| locked.completions.watch(receipt, watch)) {
+            report.tell(observers);
+        }
+    }
+
     async fn enqueue_observed(
         &self,
         observers: &Observers,
@@ -149,7 +161,7 @@ impl Sender {
             Err(error) => Err(self.never_sent(error, message)),
         };
         match &accepted {
-            Ok(receipt) => observed.on_accepted(&self.driver, receipt),
+            Ok(receipt) => self.watch_outcome(observers, observed, receipt),
             Err(error) => observed.on_failed(error),
         }
         accepted

@@ -1,13 +1,15 @@
 //! Sends and acks that take effect together or not at all.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_core::{Error, Handle, TransactionId};
 
-use crate::client::Client;
+use crate::driver::Owner;
 
-/// Sends and acks, on any topics, that take effect together or not at all. From [`Client::begin`].
+/// Sends and acks, on any topics, that take effect together or not at all. From
+/// [`Client::begin`](crate::Client::begin).
 ///
 /// Send with [`Outgoing::transaction`](crate::Outgoing::transaction) and ack with
 /// [`Consumer::ack_in`](crate::Consumer::ack_in), on handles of the same client. Dropping it aborts it.
@@ -40,14 +42,14 @@ use crate::client::Client;
 /// # }
 /// ```
 pub struct Transaction {
-    client: Client,
+    owner: Arc<Owner>,
     id: TransactionId,
 }
 
 impl Transaction {
-    pub(crate) async fn begin(client: &Client, timeout: Duration) -> Result<Self, Error> {
-        let (id, begun) = client.driver().start_open(Handle::Transaction, |core, clock| core.begin(clock, timeout))?;
-        let transaction = Self { client: client.clone(), id };
+    pub(crate) async fn begin(owner: &Arc<Owner>, timeout: Duration) -> Result<Self, Error> {
+        let (id, begun) = owner.driver().start_open(Handle::Transaction, |core, clock| core.begin(clock, timeout))?;
+        let transaction = Self { owner: owner.clone(), id };
         begun.filled().await.clone()?;
         Ok(transaction)
     }
@@ -70,7 +72,7 @@ impl Transaction {
     ///
     /// Once the future has been polled, the commit carries on if it is dropped. Before that, dropping it aborts.
     pub async fn commit(self) -> Result<(), Error> {
-        self.client.driver().operate(|core, clock| core.commit(clock, self.id)).await?;
+        self.owner.driver().operate(|core, clock| core.commit(clock, self.id)).await?;
         Ok(())
     }
 
@@ -85,7 +87,7 @@ impl Transaction {
     ///
     /// If the future is dropped, the abort carries on.
     pub async fn abort(self) -> Result<(), Error> {
-        self.client.driver().operate(|core, clock| core.abort(clock, self.id)).await?;
+        self.owner.driver().operate(|core, clock| core.abort(clock, self.id)).await?;
         Ok(())
     }
 }
@@ -105,6 +107,6 @@ impl fmt::Debug for Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         // The core refuses this once a commit has begun.
-        let _ = self.client.driver().with(|locked, clock| locked.core.abort(clock, self.id));
+        let _ = self.owner.driver().with(|locked, clock| locked.core.abort(clock, self.id));
     }
 }

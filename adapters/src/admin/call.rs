@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use geminga_core::{Error, TopicName};
 use serde::Serialize;
 
 use super::invalid;
 use crate::http::escape;
-use crate::{Error, TopicName};
 
 /// A request for [`Admin::call`](super::Admin::call). A mistake in building it is reported by that call.
 ///

@@ -13,7 +13,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Admin, Call, Method, invalid};
-use crate::{Consumer, Producer};
+use crate::consumer::Consumer;
+use crate::producer::Producer;
 
 /// How the settings that were asked for compare with those stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! The admin calls: tenants, namespaces, topics, subscriptions, policies and schemas, over the broker's HTTP port.
 //!
-//! [`Client::admin`] gives an [`Admin`], whose page has an example and says how its calls fail.
+//! [`Client::admin`](crate::Client::admin) gives an [`Admin`], whose page has an example and says how its calls
+//! fail.
 //!
 //! `Admin` has no state of its own, and so many calls that the source keeps them in one file for each resource. Those
 //! files touch no field. Each call builds a [`Call`] and goes through one method, [`Admin::call`], which hands it to
@@ -36,9 +37,9 @@ pub use self::schemas::SchemaVersion;
 pub use self::stats::{ConnectedConsumer, ConnectedProducer, SubscriptionStats, TopicStats};
 pub use self::topics::{Compaction, NewTopic};
 use self::transport::Transport;
-use crate::Client;
+use crate::driver::Owner;
 
-/// A broker's admin interface, from [`Client::admin`]. Clones share it.
+/// A broker's admin interface, from [`Client::admin`](crate::Client::admin). Clones share it.
 ///
 /// ```
 /// use geminga::admin::NewTopic;
@@ -91,20 +92,11 @@ use crate::Client;
 #[derive(Clone)]
 pub struct Admin(Arc<Transport>);
 
-impl Client {
-    /// The admin interface at a URL or with [`AdminOptions`]. It has this client's runtime, resolver, TLS settings and
-    /// credentials. If the service URL uses TLS, this URL must too.
-    ///
-    /// # Errors
-    ///
-    /// [`InvalidSettings`](ErrorKind::InvalidSettings) if the URL is malformed or not HTTP, if it is plain text and the
-    /// service URL is not, or if the timeout is zero.
-    pub fn admin(&self, options: impl Into<AdminOptions>) -> Result<Admin, Error> {
-        Transport::new(self, options.into()).map(|transport| Admin(Arc::new(transport)))
-    }
-}
-
 impl Admin {
+    pub(crate) fn new(owner: &Arc<Owner>, options: AdminOptions) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Transport::new(owner, options)?)))
+    }
+
     /// Succeeds if the broker can store a message and read it back.
     ///
     /// # Errors

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use geminga_core::internal::http::hide_secret;
+use geminga_core::{Credentials, Error, ErrorKind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::malformed;
 use crate::http::{Response, Url};
-use crate::{Credentials, Error, ErrorKind};
 
 /// A successful reply to [`Admin::call`](super::Admin::call).
 pub struct Reply {

@@ -1,21 +1,24 @@
 //! Takes a call to a broker: the choice of host, credentials and redirects.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use geminga_core::internal::http::{connect_timeout, credential_headers, fixed_credentials};
+use geminga_core::{Credentials, Error, ErrorKind};
 use geminga_proto::ServiceUrl;
 
 use super::call::JSON;
 use super::reply::refusal;
 use super::{AdminOptions, Call, Reply};
 use crate::auth::{AuthContext, AuthStep};
+use crate::driver::Owner;
 use crate::http::{Exchange, Next, Policy, Url, connect, round_trip};
+use crate::race::within;
 use crate::runtime::Socket;
-use crate::{Client, Credentials, Error, ErrorKind};
 
 pub(super) struct Transport {
-    client: Client,
+    owner: Arc<Owner>,
     /// One for each host of the admin URL.
     bases: Vec<Url>,
     /// The base to try first: the last that could be reached.
@@ -28,10 +31,10 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(client: &Client, options: AdminOptions) -> Result<Self, Error> {
+    pub(super) fn new(owner: &Arc<Owner>, options: AdminOptions) -> Result<Self, Error> {
         let refuse = |text| Err(Error::new(ErrorKind::InvalidSettings, text));
         let url = ServiceUrl::parse(&options.url)?;
-        let own = &client.driver().security.options;
+        let own = &owner.driver().security.options;
         if !url.is_http() {
             return refuse("the admin URL must be http:// or https://, which is another port than the service URL's");
         }
@@ -46,7 +49,7 @@ impl Transport {
         let prefix = options.url.trim().splitn(4, '/').nth(3).unwrap_or_default();
         let bases = url.addresses().iter().map(|address| Url::parse(&format!("{scheme}://{address}/{prefix}")));
         Ok(Self {
-            client: client.clone(),
+            owner: owner.clone(),
             bases: bases.collect::<Result<_, _>>()?,
             favourite: AtomicUsize::new(0),
             fixed: fixed_credentials(own).cloned(),
@@ -62,7 +65,7 @@ impl Transport {
 
     pub(super) async fn send(&self, call: Call) -> Result<Reply, Error> {
         let target = call.target()?;
-        self.client.driver().within(self.timeout, self.follow(&call, &target)).await.unwrap_or_else(|| {
+        within(&*self.owner.driver().runtime, self.timeout, self.follow(&call, &target)).await.unwrap_or_else(|| {
             let error = Error::new(ErrorKind::Timeout, format_args!("timed out waiting for the reply to {call:?}"));
             Err(error.at(self.bases[self.favourite.load(Relaxed)].address()))
         })
@@ -70,7 +73,7 @@ impl Transport {
 
     /// Sends the call, and again for each redirect and for the first refusal of its credentials.
     async fn follow(&self, call: &Call, target: &str) -> Result<Reply, Error> {
-        let can_refresh = self.client.driver().security.authentication.is_some();
+        let can_refresh = self.owner.driver().security.authentication.is_some();
         let policy = if can_refresh { Policy::ADMIN } else { Policy::ADMIN.without_refresh() };
         let (url, mut socket) = self.enter(target).await?;
         let mut exchange = Exchange::new(call.method().as_str(), url, policy);
@@ -115,16 +118,17 @@ impl Transport {
     }
 
     async fn connect(&self, url: &Url) -> Result<Box<dyn Socket>, Error> {
-        let driver = self.client.driver();
-        let socket = driver.within(self.connect_timeout, connect(driver, &driver.security.tls, url)).await;
+        let driver = self.owner.driver();
+        let socket =
+            within(&*driver.runtime, self.connect_timeout, connect(&driver.dialer, &driver.security.tls, url)).await;
         socket.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out connecting").at(url.address())))
     }
 
     /// Asked afresh for each host, as they can be meant for one host alone.
     async fn credentials(&self, url: &Url, step: AuthStep) -> Result<Option<Credentials>, Error> {
-        let driver = self.client.driver();
+        let driver = self.owner.driver();
         let Some(authentication) = &driver.security.authentication else { return Ok(self.fixed.clone()) };
-        let mut context = AuthContext::new(driver.clone(), url.address().clone(), step, Vec::new());
+        let mut context = AuthContext::new(driver.dialer.clone(), url.address().clone(), step, Vec::new());
         authentication.credentials(&mut context).await.map(Some)
     }
 }

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use super::issuer::{Issued, Issuer, Renewal, seconds};
 use super::ntoken::{Service, is_name};
 use super::{AuthContext, Authentication, Token};
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::http::{ProxySettings, Request, Url, escape};
 use crate::material::Material;
 use crate::runtime::{BoxFuture, blocking};
@@ -154,20 +154,20 @@ impl Athenz {
         Ok(base.extend(&format!("/zts/v1/domain/{domain}/token?minExpiryTime=7200&maxExpiryTime=86400")))
     }
 
-    async fn fetch(&self, driver: &Driver) -> Result<Issued, Error> {
+    async fn fetch(&self, dialer: &Dialer) -> Result<Issued, Error> {
         let mut ntoken = Zeroizing::default();
         if let Proof::Signature(service) = &self.proof {
             let service = service.clone();
             let key_id = self.key_id.clone();
             let provider = self.issuer.tls().provider()?;
-            ntoken = blocking(&*driver.runtime, move || service.ntoken(&key_id, since_1970(), &provider)).await??;
+            ntoken = blocking(dialer.runtime(), move || service.ntoken(&key_id, since_1970(), &provider)).await??;
         }
         let url = self.url()?;
         let header = if ntoken.is_empty() { None } else { Some((&*self.principal_header, &**ntoken)) };
         let request = Request { method: "GET", url: &url, headers: header.as_slice(), body: b"", any_host: false };
         // The signature is the secret part of an NToken, so it is what must stay out of errors if ZTS repeats it.
         let signature = ntoken.rsplit(";s=").next().unwrap_or_default();
-        let mut json = self.issuer.json(driver, request, signature).await?;
+        let mut json = self.issuer.json(dialer, request, signature).await?;
         let expiry = seconds(&json["expiryTime"]).ok_or_else(|| self.issuer.unusable("expiryTime"))?;
         Ok(Issued { token: self.issuer.take(&mut json, "token")?, life: expiry.saturating_sub(since_1970()) })
     }
@@ -175,11 +175,11 @@ impl Athenz {
 
 impl Authentication for Athenz {
     fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
-        let driver = context.driver.clone();
+        let dialer = context.dialer.clone();
         Box::pin(async move {
             let token = match &self.proof {
                 Proof::Given(token) => token.read(context).await?,
-                Proof::Signature(_) | Proof::Certificate(_) => self.issuer.token(context, self.fetch(&driver)).await?,
+                Proof::Signature(_) | Proof::Certificate(_) => self.issuer.token(context, self.fetch(&dialer)).await?,
             };
             Ok(Credentials::new("athenz", token.as_bytes()).with_http_header(&self.role_header, token.as_str()))
         })

@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use geminga_core::{Error, ErrorKind};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
 use super::{AuthContext, AuthStep};
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::http::{HttpClient, ProxySettings, Request, Url, escape};
-use crate::tls::Connector;
-use crate::{Error, ErrorKind, Tls};
+use crate::tls::{Connector, Tls};
 
 /// A server that issues tokens, and the last token that it gave.
 pub(super) struct Issuer {
@@ -158,12 +158,12 @@ impl Issuer {
     }
 
     /// Sorts failures into outages and rejections. `secret` is kept out of them, even if the server repeats it.
-    pub(super) async fn json(&self, driver: &Driver, request: Request<'_>, secret: &str) -> Result<Value, Error> {
+    pub(super) async fn json(&self, dialer: &Dialer, request: Request<'_>, secret: &str) -> Result<Value, Error> {
         let name = self.name;
         let url = request.url;
         self.check_url(url)?;
         let client = HttpClient {
-            driver,
+            dialer,
             tls: &self.tls,
             proxy: &self.proxy,
             connect_timeout: self.connect_timeout,

@@ -36,7 +36,7 @@ pub use self::oauth2::OAuth2;
 #[cfg(feature = "auth-plugins")]
 pub use self::plugin::{from_plugin, ignored_parameters};
 pub use self::token::Token;
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::runtime::{BoxFuture, Runtime};
 #[cfg(feature = "_tls")]
 use crate::tls::Identity;
@@ -151,7 +151,7 @@ impl Authentication for ClientCertificate {
 
 /// Why an [`Authentication`] is asked, and for whom.
 pub struct AuthContext {
-    driver: Arc<Driver>,
+    dialer: Arc<Dialer>,
     address: Address,
     step: AuthStep,
     memory: Memory,
@@ -165,8 +165,8 @@ pub struct AuthContext {
 pub(crate) type Memory = Vec<Box<dyn Any + Send + Sync>>;
 
 impl AuthContext {
-    pub(crate) fn new(driver: Arc<Driver>, address: Address, step: AuthStep, memory: Memory) -> Self {
-        Self { driver, address, step, memory, outlives_connection: Arc::default() }
+    pub(crate) fn new(dialer: Arc<Dialer>, address: Address, step: AuthStep, memory: Memory) -> Self {
+        Self { dialer, address, step, memory, outlives_connection: Arc::default() }
     }
 
     /// Has the method's future run to its end even if the connection ends first. It must have time limits of its own.
@@ -195,7 +195,7 @@ impl AuthContext {
 
     /// The client's runtime.
     pub fn runtime(&self) -> &dyn Runtime {
-        &*self.driver.runtime
+        self.dialer.runtime()
     }
 
     /// This connection's value of the type `T`. It lasts from step to step, and is dropped with the connection.

@@ -14,7 +14,7 @@ use zeroize::Zeroizing;
 
 use super::issuer::{Issued, Issuer, Renewal, seconds};
 use super::{AuthContext, Authentication};
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::http::{ProxySettings, Request, Url, escape};
 use crate::material::Material;
 use crate::runtime::BoxFuture;
@@ -162,13 +162,13 @@ impl OAuth2 {
         }
     }
 
-    async fn fetch(&self, driver: &Driver) -> Result<Issued, Error> {
+    async fn fetch(&self, dialer: &Dialer) -> Result<Issued, Error> {
         // The key file could be read when the client was built. If it cannot now, it is most likely being replaced, so
         // the failure is one that is retried.
         let unreadable = |error| Error::new(ErrorKind::CredentialsUnavailable, format_args!("no OAuth2 key: {error}"));
         let key = match &self.proof {
             Proof::Secret(file) => {
-                self.parse_key_file(file, &file.load(&*driver.runtime).await.map_err(unreadable)?)?
+                self.parse_key_file(file, &file.load(dialer.runtime()).await.map_err(unreadable)?)?
             }
             Proof::Certificate { client_id, .. } => self.without_secret(client_id)?,
         };
@@ -177,7 +177,7 @@ impl OAuth2 {
         let known = self.endpoint.lock().unwrap_or_else(PoisonError::into_inner).take();
         let url = match known {
             Some(url) => url,
-            None => self.discover(driver, &key.issuer_url).await?,
+            None => self.discover(dialer, &key.issuer_url).await?,
         };
         let mut form = Zeroizing::new(format!("grant_type=client_credentials&client_id={}", escape(&key.id)));
         let audience = self.audience.as_ref();
@@ -189,20 +189,20 @@ impl OAuth2 {
         }
         let headers = &[("Content-Type", "application/x-www-form-urlencoded")];
         let request = Request { method: "POST", url: &url, headers, body: form.as_bytes(), any_host: false };
-        let mut json = self.issuer.json(driver, request, &key.secret).await?;
+        let mut json = self.issuer.json(dialer, request, &key.secret).await?;
         let token = self.issuer.take(&mut json, "access_token")?;
         *self.endpoint.lock().unwrap_or_else(PoisonError::into_inner) = Some(url);
         Ok(Issued { token, life: seconds(&json["expires_in"]).unwrap_or(UNSTATED_LIFE) })
     }
 
     /// Reads the token endpoint from the server's metadata.
-    async fn discover(&self, driver: &Driver, issuer: &Url) -> Result<Url, Error> {
+    async fn discover(&self, dialer: &Dialer, issuer: &Url) -> Result<Url, Error> {
         let url = match &self.metadata_path {
             Some(path) => issuer.prefix(path),
             None => issuer.extend("/.well-known/openid-configuration"),
         };
         let request = Request { method: "GET", url: &url, headers: &[], body: b"", any_host: true };
-        url.follow(&self.issuer.take(&mut self.issuer.json(driver, request, "").await?, "token_endpoint")?)
+        url.follow(&self.issuer.take(&mut self.issuer.json(dialer, request, "").await?, "token_endpoint")?)
     }
 
     fn without_secret(&self, client_id: &str) -> Result<Registration, Error> {
@@ -231,8 +231,8 @@ impl OAuth2 {
 
 impl Authentication for OAuth2 {
     fn credentials<'a>(&'a self, context: &'a mut AuthContext) -> BoxFuture<'a, Result<Credentials, Error>> {
-        let driver = context.driver.clone();
-        Box::pin(async move { self.issuer.token(context, self.fetch(&driver)).await.map(Credentials::token) })
+        let dialer = context.dialer.clone();
+        Box::pin(async move { self.issuer.token(context, self.fetch(&dialer)).await.map(Credentials::token) })
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -1,4 +1,6 @@
-use crate::{Error, Outgoing, Receipt, SendError, Sent, Status};
+use geminga_core::{Error, Outgoing, SendError, Sent, Status};
+
+use crate::receipt::Receipt;
 
 handle! {
     #[derive(Clone)]

@@ -9,7 +9,8 @@ use geminga_core::{Error, NotAccepted, Outgoing, SendError, Sent};
 
 use super::receiving::{Consumer, Iter, Reader, TableView};
 use super::sending::Producer;
-use crate::{Receipt, TypedTableChanges};
+use crate::receipt::Receipt;
+use crate::typed::TypedTableChanges;
 
 /// Declares the typed handles. Each holds the async typed handle, and also a blocking raw handle of the same producer
 /// or consumer, because `Deref` can only give a reference to something that is stored.

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::effects::Wakers;
 use crate::observe::{Report, SendWatch};
-use crate::slot::Slot;
+use crate::receipt::{Completion, Receipt};
 
-/// One slot for each batch, which all its receipts share. So a batched send allocates nothing, and a receipt is read
+/// One promise for each batch, which all its receipts share. So a batched send allocates nothing, and a receipt is read
 /// without the client's lock.
 #[derive(Default)]
 pub(crate) struct Completions {
@@ -22,8 +22,6 @@ pub(crate) struct Completions {
     /// The observed sends of pending batches, by the address of the batch's completion.
     watched: FxHashMap<usize, Vec<Watched>>,
 }
-
-pub(crate) type Completion = Arc<Slot<Settled>>;
 
 struct Watched {
     /// The message's place in its batch.
@@ -41,10 +39,15 @@ impl Completions {
         }
     }
 
-    /// Has the outcome of a send in a pending batch reported.
-    pub(crate) fn watch(&mut self, completion: &Completion, index: u32, watch: SendWatch) {
-        debug_assert!(completion.get().is_none());
-        self.watched.entry(Arc::as_ptr(completion).addr()).or_default().push(Watched { index, watch });
+    /// Has a send's outcome reported when its batch is settled. If that has happened already, this gives the report.
+    pub(crate) fn watch(&mut self, receipt: &Receipt, watch: SendWatch) -> Option<Report> {
+        // A batch is settled under the same lock, so that cannot fall between this look and the entry below.
+        if let Some(outcome) = receipt.peek() {
+            return Some(Report::Sent(watch, outcome));
+        }
+        let watched = Watched { index: receipt.index(), watch };
+        self.watched.entry(Arc::as_ptr(receipt.batch()).addr()).or_default().push(watched);
+        None
     }
 
     #[inline]
@@ -73,18 +76,18 @@ impl Completions {
         // The first message of a batch needs no search.
         let known = if ticket.index() == 0 { None } else { self.earlier.remove(&ticket.batch()) };
         debug_assert_eq!(known.is_some(), ticket.index() > 0);
-        let completion = known.unwrap_or_else(|| self.empty_slot());
+        let completion = known.unwrap_or_else(|| self.empty_promise());
         if let Some((batch, earlier)) = self.latest.replace((ticket.batch(), completion.clone())) {
             self.earlier.insert(batch, earlier);
         }
         completion
     }
 
-    fn empty_slot(&mut self) -> Completion {
+    fn empty_promise(&mut self) -> Completion {
         if let Some(mut completion) = self.spent.pop_front()
-            && let Some(slot) = Arc::get_mut(&mut completion)
+            && let Some(promise) = Arc::get_mut(&mut completion)
         {
-            slot.empty();
+            promise.empty();
             return completion;
         }
         Completion::default()

@@ -5,8 +5,8 @@ use std::task::Waker;
 use geminga_core::{Done, Error, Request, Settled};
 use smallvec::SmallVec;
 
-use super::{Opening, Operation};
 use crate::observe::{Observers, Report};
+use crate::promise::{Opening, Operation};
 
 /// Each of these can run the application's code, or takes too long for a lock that every call needs.
 #[derive(Default)]
@@ -29,14 +29,14 @@ impl Effects {
     pub(super) fn tell(&mut self, observers: Option<&Observers>) {
         if let Some(observers) = observers {
             for report in self.reports.drain(..) {
-                observers.report(report);
+                report.tell(observers);
             }
         }
-        for (slot, outcome) in self.opened.drain(..) {
-            slot.fill(outcome);
+        for (promise, outcome) in self.opened.drain(..) {
+            promise.fill(outcome);
         }
-        for (slot, done) in self.done.drain(..) {
-            slot.fill(done);
+        for (promise, done) in self.done.drain(..) {
+            promise.fill(done);
         }
         for waker in self.wakers.drain(..) {
             waker.wake();

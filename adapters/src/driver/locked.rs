@@ -11,7 +11,9 @@ use super::pacing::Pacing;
 use super::senders::{Destination, Place, Senders, Yielder};
 use super::sleepers::{Interest, Sleepers};
 use super::timer::Alarm;
-use super::{Core, Driver, Opening, Operation};
+use super::{Core, Driver};
+use crate::observe::HandleInfo;
+use crate::promise::{Opening, Operation};
 use crate::receipt::Receipt;
 
 /// Passes each of the core's requests and events on to the mechanism that knows who waits for it.
@@ -65,7 +67,7 @@ impl Locked {
             Destination::Set(set, topic) => {
                 let id = self.core.producer_for(clock, *set, topic)?;
                 if self.core.producer(id)?.is_opening() {
-                    self.handles.add(Handle::Producer(id), || crate::producer::describe(id, topic));
+                    self.handles.add(Handle::Producer(id), || HandleInfo::of_producer(id, topic));
                 }
                 Ok(id)
             }
@@ -127,14 +129,14 @@ impl Locked {
                     self.completions.settle(settled, &mut effects.wakers, &mut effects.reports);
                 }
                 Event::Done(done) => {
-                    if let Some(slot) = self.operations.remove(&done.operation()) {
-                        effects.done.push((slot, done));
+                    if let Some(promise) = self.operations.remove(&done.operation()) {
+                        effects.done.push((promise, done));
                     }
                 }
                 Event::Opened(opened) => {
                     self.handles.on_opened(opened.handle(), opened.result());
-                    if let Some(slot) = self.opens.remove(&opened.handle()) {
-                        effects.opened.push((slot, opened.result()));
+                    if let Some(promise) = self.opens.remove(&opened.handle()) {
+                        effects.opened.push((promise, opened.result()));
                     }
                 }
                 Event::Readable(consumer) => self.sleepers.wake(Interest::Readable(consumer), &mut effects.wakers),

@@ -5,7 +5,6 @@
 //! dropping a value can run the application's code, which may call the client again.
 
 mod completions;
-mod dialer;
 mod effects;
 #[cfg(test)]
 mod fixtures;
@@ -16,37 +15,37 @@ mod locked;
 mod pacing;
 mod security;
 mod senders;
+mod sleeper;
 mod sleepers;
 mod timer;
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
-use geminga_core::{Address, Clock, Done, Error, Handle, Job, JobResult, OperationId, Output, Request};
+use geminga_core::{Address, Clock, Error, Handle, Job, JobResult, OperationId, Output, Request};
 use smallvec::SmallVec;
 
-pub(crate) use self::completions::Completion;
-pub(crate) use self::dialer::{Dialer, Resolver};
 use self::effects::Effects;
 pub(crate) use self::handles::FollowerId;
 pub(crate) use self::locked::Locked;
 pub(crate) use self::pacing::Pause;
 pub(crate) use self::security::{Security, SecuritySettings};
 pub(crate) use self::senders::{Destination, Place, Yield};
-pub(crate) use self::sleepers::{Interest, Sleeper};
+pub(crate) use self::sleeper::Sleeper;
+pub(crate) use self::sleepers::Interest;
 use crate::closing::Closes;
+use crate::dialer::Dialer;
 use crate::observe::{HandleInfo, Observers};
+use crate::promise::{Opening, Operation};
 use crate::runtime::{Runtime, Socket};
-use crate::slot::Slot;
 use crate::sync::{Mutex, MutexGuard};
 
 /// What all the handles and tasks of one client share. Only `locked` changes; the rest is set when the client is built.
 pub(crate) struct Driver {
     locked: Mutex<Locked>,
-    dialer: Dialer,
+    pub(crate) dialer: Arc<Dialer>,
+    /// The dialer has the same runtime. This is a box because the clock is read on the paths of messages, and each call
+    /// through an `Arc<dyn Runtime>` must first work out where in the `Arc` the value starts.
     pub(crate) runtime: Box<dyn Runtime>,
     pub(crate) security: Security,
     pub(crate) observers: Option<Observers>,
@@ -55,17 +54,13 @@ pub(crate) struct Driver {
 }
 
 pub(crate) type Core = geminga_core::Client;
-/// Where the outcome of an open will be.
-pub(crate) type Opening = Arc<Slot<Result<(), Error>>>;
-/// Where the outcome of an operation will be. It is kept unread, as reading tells the core that it was given out.
-pub(crate) type Operation = Arc<Slot<Done>>;
 
 impl Driver {
     /// `core` must have been made with [`behind_lock`](crate::ClientOptions::behind_lock).
     pub(crate) fn start(
         runtime: Box<dyn Runtime>,
         core: Core,
-        dialer: Dialer,
+        dialer: Arc<Dialer>,
         security: Security,
         observers: Option<Observers>,
     ) -> Owner {
@@ -135,33 +130,17 @@ impl Driver {
     }
 
     /// Connects, with TLS if there is a server name.
-    pub(crate) async fn connect(&self, address: &Address, server_name: Option<&str>) -> Result<Box<dyn Socket>, Error> {
+    async fn connect(&self, address: &Address, server_name: Option<&str>) -> Result<Box<dyn Socket>, Error> {
         match server_name {
-            None => self.connect_plain(address).await,
+            None => self.dialer.connect(address).await,
             #[cfg(feature = "_tls")]
-            Some(name) => self.security.tls.secure(&*self.runtime, name, self.connect_plain(address).await?).await,
+            Some(name) => self.security.tls.secure(&*self.runtime, name, self.dialer.connect(address).await?).await,
             #[cfg(not(feature = "_tls"))]
             Some(_) => {
                 let text = "TLS needs the cargo feature `tls-ring` or `tls-aws-lc`";
                 Err(Error::new(geminga_core::ErrorKind::InvalidSettings, text))
             }
         }
-    }
-
-    pub(crate) async fn connect_plain(&self, address: &Address) -> Result<Box<dyn Socket>, Error> {
-        self.dialer.connect(&*self.runtime, address).await
-    }
-
-    /// Gives up on `work` after `limit`.
-    #[cfg(any(feature = "_http", feature = "encryption"))]
-    pub(crate) async fn within<T>(&self, limit: std::time::Duration, work: impl Future<Output = T>) -> Option<T> {
-        let mut timer = self.runtime.timer();
-        let deadline = self.runtime.now().checked_add(limit);
-        let time_is_up = poll_fn(|cx| match deadline {
-            Some(deadline) => timer.poll_until(cx, deadline),
-            None => Poll::Pending,
-        });
-        unless(time_is_up, work).await
     }
 
     #[inline(always)]
@@ -201,9 +180,9 @@ impl Driver {
             Request::Job(job) => self.run_heavy_job(job),
             Request::Credentials(request) => security::fetch_credentials(self, request),
             #[cfg(feature = "encryption")]
-            Request::WrapKey(request) => self.wrap_key(request),
+            Request::WrapKey(request) => security::wrap_key(self, request),
             #[cfg(feature = "encryption")]
-            Request::UnwrapKey(request) => self.unwrap_key(request),
+            Request::UnwrapKey(request) => security::unwrap_key(self, request),
             request => self.with(|locked, clock| locked.core.decline(clock, request)),
         }
     }
@@ -243,17 +222,6 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.0.with(|locked, clock| locked.core.close(clock));
     }
-}
-
-/// The result of `work`, unless `stop` is ready first.
-async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    let mut stop = pin!(stop);
-    let mut work = pin!(work);
-    poll_fn(|cx| match work.as_mut().poll(cx) {
-        Poll::Ready(result) => Poll::Ready(Some(result)),
-        Poll::Pending => stop.as_mut().poll(cx).map(|_| None),
-    })
-    .await
 }
 
 /// A job of up to this many bytes runs on the thread that made it; a larger one would hold up other tasks.

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use geminga_core::{ClientOptions, CredentialsRequest, Error, ErrorKind, LinkId};
 use rustc_hash::FxHashMap;
 
-use super::{Driver, unless};
+use super::Driver;
 use crate::auth::{AuthContext, Authentication, Memory};
-use crate::slot::Slot;
+use crate::promise::Promise;
+use crate::race::unless;
 #[cfg(feature = "_tls")]
 use crate::tls::{Connector, Tls};
 
@@ -31,14 +32,14 @@ pub(crate) struct Security {
     pub(crate) options: ClientOptions,
     sessions: Mutex<FxHashMap<LinkId, Arc<Session>>>,
     #[cfg(feature = "encryption")]
-    pub(crate) keys: crate::keys::Keeper,
+    keys: crate::keys::Keeper,
 }
 
 /// What an authentication method has of one link.
 #[derive(Default)]
 struct Session {
     memory: Mutex<Memory>,
-    ended: Slot<()>,
+    ended: Promise<()>,
 }
 
 /// Lives as long as a link's task.
@@ -123,7 +124,7 @@ pub(super) fn fetch_credentials(driver: &Arc<Driver>, request: CredentialsReques
     driver.runtime.spawn(Box::pin(async move {
         let memory = std::mem::take(&mut *lock(&session.memory));
         let mut context =
-            AuthContext::new(own_driver.clone(), request.address().clone(), request.step().clone(), memory);
+            AuthContext::new(own_driver.dialer.clone(), request.address().clone(), request.step().clone(), memory);
         let outlives = context.outlives_connection();
         let given_up = async {
             session.ended.filled().await;
@@ -134,6 +135,28 @@ pub(super) fn fetch_credentials(driver: &Arc<Driver>, request: CredentialsReques
         let Some(answer) = unless(given_up, authentication.credentials(&mut context)).await else { return };
         *lock(&session.memory) = context.into_memory();
         own_driver.with(|locked, clock| locked.core.handle_credentials(clock, &request, answer));
+    }));
+}
+
+/// Has a data key made and wrapped, on a task of its own, and takes it to the core.
+#[cfg(feature = "encryption")]
+pub(super) fn wrap_key(driver: &Arc<Driver>, request: geminga_core::WrapKey) {
+    let own_driver = driver.clone();
+    driver.runtime.spawn(Box::pin(async move {
+        if let Some(key) = own_driver.security.keys.wrap_key(&*own_driver.runtime, &request).await {
+            own_driver.with(|locked, clock| locked.core.handle_sealing_key(clock, &request, key));
+        }
+    }));
+}
+
+/// Has a data key unwrapped, on a task of its own, and takes it to the core.
+#[cfg(feature = "encryption")]
+pub(super) fn unwrap_key(driver: &Arc<Driver>, request: geminga_core::UnwrapKey) {
+    let own_driver = driver.clone();
+    driver.runtime.spawn(Box::pin(async move {
+        if let Some(key) = own_driver.security.keys.unwrap_key(&*own_driver.runtime, &request).await {
+            own_driver.with(|locked, clock| locked.core.handle_data_key(clock, &request, key));
+        }
     }));
 }
 

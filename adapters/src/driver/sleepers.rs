@@ -1,15 +1,12 @@
 //! Tasks that sleep until an event of the core says that it is worth looking again.
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
 use geminga_core::{ConsumerId, Handle};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::effects::Wakers;
-use super::{Driver, Locked};
 
 /// The core makes such an event only once, and again only after someone has looked in vain. So an event wakes all who
 /// wait for it: if it woke one, and that one had given up, the others would sleep on.
@@ -27,7 +24,7 @@ pub(crate) enum Interest {
 }
 
 #[derive(Clone, Copy)]
-struct Registration {
+pub(super) struct Registration {
     interest: Interest,
     number: u64,
 }
@@ -39,14 +36,14 @@ impl Sleepers {
         }
     }
 
-    fn add(&mut self, interest: Interest, waker: &Waker) -> Registration {
+    pub(super) fn add(&mut self, interest: Interest, waker: &Waker) -> Registration {
         self.last_number += 1;
         self.by_interest.entry(interest).or_default().push((self.last_number, waker.clone()));
         Registration { interest, number: self.last_number }
     }
 
     /// Gives the waker, unless it has been woken. It is to be dropped after the lock is let go.
-    fn remove(&mut self, registration: Registration) -> Option<Waker> {
+    pub(super) fn remove(&mut self, registration: Registration) -> Option<Waker> {
         let sleepers = self.by_interest.get_mut(&registration.interest)?;
         debug_assert!(!sleepers.is_empty());
         let index = sleepers.binary_search_by_key(&registration.number, |(number, _)| *number).ok()?;
@@ -55,61 +52,6 @@ impl Sleepers {
             self.by_interest.remove(&registration.interest);
         }
         Some(waker)
-    }
-}
-
-/// One task's end of the [`Sleepers`]. Its owner must [`leave`](Self::leave) when it stops waiting.
-#[derive(Default)]
-pub(crate) struct Sleeper(Option<Registration>);
-
-impl Sleeper {
-    /// Looks and, if there is nothing, goes to sleep, under one lock, so that no event can fall in between.
-    #[inline]
-    pub(crate) fn poll<T>(
-        &mut self,
-        driver: &Arc<Driver>,
-        cx: &mut Context<'_>,
-        interest: Interest,
-        look: impl FnOnce(&mut Locked, &Driver) -> Poll<T>,
-    ) -> Poll<T> {
-        let (found, _stale_waker) = driver.with(|locked, clock| {
-            let stale = self.0.take().and_then(|registration| locked.sleepers.remove(registration));
-            let found = look(locked, clock);
-            if found.is_pending() {
-                self.0 = Some(locked.sleepers.add(interest, cx.waker()));
-            }
-            (found, stale)
-        });
-        found
-    }
-
-    #[inline]
-    pub(crate) fn leave(&mut self, driver: &Arc<Driver>) {
-        if let Some(registration) = self.0.take() {
-            let _stale_waker = driver.with(|locked, _| locked.sleepers.remove(registration));
-        }
-    }
-
-    /// Polls with a sleeper that leaves when the future ends or is dropped.
-    #[inline]
-    pub(crate) async fn until<T>(
-        driver: &Arc<Driver>,
-        mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<T>,
-    ) -> T {
-        let mut scoped = ScopedSleeper { driver, sleeper: Self::default() };
-        poll_fn(|cx| poll(&mut scoped.sleeper, cx)).await
-    }
-}
-
-struct ScopedSleeper<'a> {
-    driver: &'a Arc<Driver>,
-    sleeper: Sleeper,
-}
-
-impl Drop for ScopedSleeper<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.sleeper.leave(self.driver);
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use geminga_core::{Error, ErrorKind};
+
 use super::{Exchange, Next, Policy, ProxySettings, Response, Url, connect, round_trip};
-use crate::driver::Driver;
+use crate::dialer::Dialer;
+use crate::race::within;
 use crate::runtime::Socket;
 use crate::tls::Connector;
-use crate::{Error, ErrorKind};
 
 /// How to reach a token server, and how long to wait for it.
 pub(crate) struct HttpClient<'a> {
-    pub(crate) driver: &'a Driver,
+    pub(crate) dialer: &'a Dialer,
     pub(crate) tls: &'a Connector,
     pub(crate) proxy: &'a ProxySettings,
     /// For each connection, with its proxy and its TLS handshake.
@@ -36,9 +38,9 @@ impl HttpClient<'_> {
     }
 
     async fn connect(&self, url: &Url) -> Result<Box<dyn Socket>, Error> {
-        let Some(proxy) = self.proxy.on_the_way_to(url)? else { return connect(self.driver, self.tls, url).await };
-        let tunnel = proxy.tunnel(self.driver, url.address()).await?;
-        self.tls.secure(&*self.driver.runtime, url.address().host(), tunnel).await
+        let Some(proxy) = self.proxy.on_the_way_to(url)? else { return connect(self.dialer, self.tls, url).await };
+        let tunnel = proxy.tunnel(self.dialer, url.address()).await?;
+        self.tls.secure(self.dialer.runtime(), url.address().host(), tunnel).await
     }
 
     async fn follow(&self, request: &Request<'_>) -> Result<Response, Error> {
@@ -53,11 +55,12 @@ impl HttpClient<'_> {
     }
 
     async fn send_once(&self, exchange: &Exchange, request: &Request<'_>) -> Result<Response, Error> {
-        let Some(socket) = self.driver.within(self.connect_timeout, self.connect(exchange.url())).await else {
+        let Some(socket) = within(self.dialer.runtime(), self.connect_timeout, self.connect(exchange.url())).await
+        else {
             return Err(Error::new(ErrorKind::Timeout, "timed out connecting"));
         };
         let response = round_trip(socket?, exchange, request.headers, request.body, self.max_body);
-        let response = self.driver.within(self.read_timeout, response).await;
+        let response = within(self.dialer.runtime(), self.read_timeout, response).await;
         response.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, "timed out waiting for an HTTP response")))
     }
 }

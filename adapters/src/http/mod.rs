@@ -1,4 +1,4 @@
-//! A small HTTP client, over the driver's own resolving and dialling. Each request has a connection of its own.
+//! A small HTTP client, over the client's own resolving and dialling. Each request has a connection of its own.
 //!
 //! It only moves bytes. What a redirect or a 401 leads to is decided by the core's [`Exchange`].
 
@@ -14,25 +14,25 @@ use std::pin::Pin;
 use futures_io::{AsyncRead, AsyncWrite};
 use geminga_core::internal::http::ResponseParser;
 pub(crate) use geminga_core::internal::http::{Exchange, Next, Policy, Response, Url, escape};
+use geminga_core::{Error, ErrorKind};
 use zeroize::Zeroizing;
 
 #[cfg(any(feature = "oauth2", feature = "athenz"))]
 pub(crate) use self::client::{HttpClient, Request};
 #[cfg(any(feature = "oauth2", feature = "athenz"))]
 pub(crate) use self::proxy::ProxySettings;
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::runtime::Socket;
 use crate::tls::Connector;
-use crate::{Error, ErrorKind};
 
 /// Connects to the URL's server, with TLS if the URL asks for it.
-pub(crate) async fn connect(driver: &Driver, tls: &Connector, url: &Url) -> Result<Box<dyn Socket>, Error> {
+pub(crate) async fn connect(dialer: &Dialer, tls: &Connector, url: &Url) -> Result<Box<dyn Socket>, Error> {
     let name_server = |error: Error| error.at(url.address());
-    let socket = driver.connect_plain(url.address()).await.map_err(name_server)?;
+    let socket = dialer.connect(url.address()).await.map_err(name_server)?;
     if !url.is_tls() {
         return Ok(socket);
     }
-    tls.secure(&*driver.runtime, url.address().host(), socket).await.map_err(name_server)
+    tls.secure(dialer.runtime(), url.address().host(), socket).await.map_err(name_server)
 }
 
 /// Sends the exchange's next request, and reads its response.

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use std::pin::Pin;
 
 use geminga_core::internal::http::ResponseParser;
+use geminga_core::{Address, Error, ErrorKind};
 use geminga_proto::internal::base64;
 use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
 
 use super::{Url, connect, write_all};
-use crate::driver::Driver;
+use crate::dialer::Dialer;
 use crate::runtime::Socket;
-use crate::tls::Connector;
-use crate::{Address, Error, ErrorKind, Tls};
+use crate::tls::{Connector, Tls};
 
 /// Which proxy to use, and for which hosts not to. The URL can hold a password.
 #[derive(Default)]
@@ -75,15 +75,15 @@ impl ProxySettings {
 
 impl Proxy {
     /// A socket whose bytes the proxy passes to `server` and back.
-    pub(super) async fn tunnel(&self, driver: &Driver, server: &Address) -> Result<Box<dyn Socket>, Error> {
-        let opened = self.open(driver, server).await;
+    pub(super) async fn tunnel(&self, dialer: &Dialer, server: &Address) -> Result<Box<dyn Socket>, Error> {
+        let opened = self.open(dialer, server).await;
         opened.map_err(|error| {
             Error::new(error.kind(), format_args!("could not pass the proxy {}", self.url.address())).because(error)
         })
     }
 
-    async fn open(&self, driver: &Driver, server: &Address) -> Result<Box<dyn Socket>, Error> {
-        let mut socket = connect(driver, &Connector::new(Tls::new()), &self.url).await?;
+    async fn open(&self, dialer: &Dialer, server: &Address) -> Result<Box<dyn Socket>, Error> {
+        let mut socket = connect(dialer, &Connector::new(Tls::new()), &self.url).await?;
         let authorization = self.authorization.as_ref().map_or("", |line| line.as_str());
         let request = Zeroizing::new(format!("CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n{authorization}\r\n"));
         write_all(&mut socket, request.as_bytes()).await?;

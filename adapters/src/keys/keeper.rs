@@ -13,7 +13,7 @@ use super::key_error;
 use super::ring::KeyRing;
 use super::source::{KeyQuery, KeySource};
 use super::unwrapping::{Failures, candidates};
-use crate::driver::Driver;
+use crate::race::within;
 use crate::runtime::{Runtime, blocking};
 
 /// A client's source of keys, if it has one.
@@ -30,6 +30,20 @@ impl Keeper {
             source.check()?;
         }
         Ok(Self { source, timeout: options.get_operation_timeout() })
+    }
+
+    /// The answer to the request, or `None` if the core has given up on it.
+    pub(crate) async fn wrap_key(&self, runtime: &dyn Runtime, request: &WrapKey) -> Option<Result<SealingKey, Error>> {
+        within(runtime, self.timeout, self.sealing_key(runtime, request.clone())).await
+    }
+
+    /// The answer to the request, or `None` if the core has given up on it.
+    pub(crate) async fn unwrap_key(
+        &self,
+        runtime: &dyn Runtime,
+        request: &UnwrapKey,
+    ) -> Option<Result<DataKey, Error>> {
+        within(runtime, self.timeout, self.data_key(runtime, request)).await
     }
 
     /// Makes a data key, and wraps it for each recipient.
@@ -74,33 +88,5 @@ impl Keeper {
             ));
         };
         source.find(query).await
-    }
-}
-
-impl Driver {
-    pub(crate) fn wrap_key(self: &Arc<Self>, request: WrapKey) {
-        let driver = self.clone();
-        self.runtime.spawn(Box::pin(async move {
-            if let Some(key) = driver.within(driver.security.keys.timeout, driver.sealing_key(request.clone())).await {
-                driver.with(|state, clock| state.core.handle_sealing_key(clock, &request, key));
-            }
-        }));
-    }
-
-    pub(crate) fn unwrap_key(self: &Arc<Self>, request: UnwrapKey) {
-        let driver = self.clone();
-        self.runtime.spawn(Box::pin(async move {
-            if let Some(key) = driver.within(driver.security.keys.timeout, driver.data_key(&request)).await {
-                driver.with(|state, clock| state.core.handle_data_key(clock, &request, key));
-            }
-        }));
-    }
-
-    async fn sealing_key(&self, request: WrapKey) -> Result<SealingKey, Error> {
-        self.security.keys.sealing_key(&*self.runtime, request).await
-    }
-
-    async fn data_key(&self, request: &UnwrapKey) -> Result<DataKey, Error> {
-        self.security.keys.data_key(&*self.runtime, request).await
     }
 }

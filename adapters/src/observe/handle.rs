@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use geminga_core::Handle;
+use geminga_core::{Handle, ProducerId, TopicName};
 
 /// Describes a producer, consumer, reader or table view. Cloning is cheap. Within one client, two are equal if they
 /// describe the same handle.
@@ -22,6 +22,10 @@ struct Inner {
 impl HandleInfo {
     pub(crate) fn new(handle: Handle, kind: HandleKind, destination: String, subscription: Option<String>) -> Self {
         Self(Arc::new(Inner { handle, kind, destination, subscription }))
+    }
+
+    pub(crate) fn of_producer(id: ProducerId, topic: &TopicName) -> Self {
+        Self::new(Handle::Producer(id), HandleKind::Producer, topic.to_string(), None)
     }
 
     /// What kind of handle it is.

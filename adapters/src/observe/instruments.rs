@@ -6,7 +6,7 @@ use std::time::Duration;
 use geminga_core::Error;
 use metrics::{Counter, Histogram, Label, Unit, counter, describe_counter, describe_histogram, histogram};
 
-use super::acking::AckKind;
+use super::ack_info::AckKind;
 use super::spans::{SYSTEM, error_type};
 
 /// Records operations under one set of labels.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use geminga_core::{Error, Message, Outgoing, SendError, Sent};
 
-use super::acking::AckInfo;
+use super::ack_info::AckInfo;
 use super::changes::StateChange;
 use super::handle::HandleInfo;
-use super::sending::SendInfo;
+use super::send_info::SendInfo;
 
 /// Code that runs on each send, receive and ack of a client's producers, consumers and readers. Add one with
 /// [`ClientBuilder::interceptor`](crate::ClientBuilder::interceptor). Every method does nothing by default.

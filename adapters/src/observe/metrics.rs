@@ -7,13 +7,13 @@ use std::sync::{Arc, Once};
 
 use geminga_core::{Error, Message, SendError, Sent, State};
 
-use super::acking::AckInfo;
+use super::ack_info::AckInfo;
 use super::changes::StateChange;
 use super::destinations::Destinations;
 use super::handle::HandleInfo;
 use super::instruments::{Instruments, Operation, describe};
 use super::interceptor::Interceptor;
-use super::sending::SendInfo;
+use super::send_info::SendInfo;
 
 /// An interceptor that counts and times a client's work for the recorder of `metrics` 0.25, under OpenTelemetry's
 /// names. Install the recorder before the client does any. Clones share the limit on labels.

@@ -1,30 +1,40 @@
 //! Tells a client's interceptors and spans what has happened.
 //!
 //! Interceptors and `tracing` subscribers are the user's code, which may call the client. So nothing here runs under
-//! the client's lock. What happens under it is kept as a [`Report`], and told once the lock is let go.
+//! the client's lock. What happens under it is kept as a [`Report`](super::report::Report), and told once the lock is
+//! let go.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
-use geminga_core::{Error, Message, SendError, Sent, State};
+use geminga_core::{Error, Message, Outgoing, State};
 use tracing::Span;
 
 use super::changes::StateChange;
 use super::handle::HandleInfo;
 use super::interceptor::Interceptor;
-use super::sending::SendWatch;
+use super::send_info::SendInfo;
 use super::spans;
 
 /// A client's interceptors, and whether it makes spans.
 #[derive(Default)]
 pub(crate) struct Observers {
-    pub(crate) interceptors: Vec<Box<dyn Interceptor>>,
-    pub(crate) spans: bool,
+    interceptors: Vec<Box<dyn Interceptor>>,
+    spans: bool,
     sends: AtomicU64,
 }
 
 impl Observers {
+    /// It runs after those that were added before it.
+    pub(crate) fn add(&mut self, interceptor: Box<dyn Interceptor>) {
+        self.interceptors.push(interceptor);
+    }
+
+    pub(crate) fn make_spans(&mut self, on: bool) {
+        self.spans = on;
+    }
+
     /// `None` if nothing observes. A client without observers then pays for one test on each path, and no more.
     pub(crate) fn if_any(self) -> Option<Self> {
         if self.spans || !self.interceptors.is_empty() { Some(self) } else { None }
@@ -39,11 +49,18 @@ impl Observers {
         self.tell(&span, |interceptor| interceptor.on_receive(handle, received));
     }
 
-    pub(crate) fn report(&self, report: Report) {
-        match report {
-            Report::Sent(watch, outcome) => watch.finish(self, outcome.as_ref()),
-            Report::State(change, outage) => self.state_changed(&change, outage.as_deref()),
+    /// Passes a message through each interceptor, inside the span. A panic is not caught: it is the sender's.
+    pub(super) fn intercept<'m>(
+        &self,
+        span: &Span,
+        send: &SendInfo,
+        mut message: Outgoing<'m>,
+    ) -> Result<Outgoing<'m>, Error> {
+        let _inside = span.enter();
+        for interceptor in &self.interceptors {
+            message = interceptor.before_send(send, message)?;
         }
+        Ok(message)
     }
 
     /// The serial number for a send.
@@ -66,7 +83,7 @@ impl Observers {
         }
     }
 
-    fn state_changed(&self, change: &StateChange, outage: Option<&Outage>) {
+    pub(super) fn state_changed(&self, change: &StateChange, outage: Option<&Outage>) {
         let span = match outage {
             Some(outage) => outage.span(|cause| self.span(|| spans::reconnect(change.handle(), cause))),
             None => Span::none(),
@@ -76,13 +93,6 @@ impl Observers {
         }
         self.tell(&span, |interceptor| interceptor.state_changed(change));
     }
-}
-
-/// What happened under the lock, to be told once it is let go.
-pub(crate) enum Report {
-    Sent(SendWatch, Result<Sent, SendError>),
-    /// With the outage that the change begins or ends.
-    State(StateChange, Option<Arc<Outage>>),
 }
 
 /// One spell of reconnecting, whose span lasts as long as this does.

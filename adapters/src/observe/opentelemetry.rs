@@ -9,7 +9,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use super::handle::HandleInfo;
 use super::interceptor::Interceptor;
 use super::observers::message_of;
-use super::sending::SendInfo;
+use super::send_info::SendInfo;
 use super::spans;
 use super::trace_context::TraceContext;
 

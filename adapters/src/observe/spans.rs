@@ -7,7 +7,7 @@ use geminga_core::{Error, ErrorKind, Message, Outgoing, SendError, Sent, TopicNa
 use tracing::Span;
 use tracing::field::{Empty, display};
 
-use super::acking::AckInfo;
+use super::ack_info::AckInfo;
 use super::handle::HandleInfo;
 
 /// A span with the fields that all have, and then its own. The arguments are its name, its parent, its OpenTelemetry

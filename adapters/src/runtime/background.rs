@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::tokio::Tokio;
 use super::{BoxFuture, Runtime, Socket, Timer};
-use crate::slot::Slot;
+use crate::promise::Promise;
 
 /// A thread of its own, for a program that has no runtime. Clones share it, and it ends when they and their clients'
 /// tasks are gone.
@@ -34,7 +34,7 @@ impl Background {
     ///
     /// The system's, if it cannot start a thread or set up the runtime's I/O.
     pub fn start() -> io::Result<Self> {
-        let stop = Arc::new(Slot::default());
+        let stop = Arc::new(Promise::default());
         let stopped = stop.clone();
         let (started, outcome) = std::sync::mpsc::channel();
         // The runtime is made and dropped on its own thread. tokio panics if one runtime is dropped within another, and
@@ -73,7 +73,7 @@ impl Runtime for Background {
 }
 
 /// Ends the thread when it is dropped, which is with the last clone of its [`Background`].
-struct Stop(Arc<Slot<()>>);
+struct Stop(Arc<Promise<()>>);
 
 impl std::fmt::Debug for Stop {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

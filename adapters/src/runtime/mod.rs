@@ -27,7 +27,7 @@ pub use self::background::Background;
 pub use self::smol::Smol;
 #[cfg(feature = "tokio")]
 pub use self::tokio::Tokio;
-use crate::slot::Slot;
+use crate::promise::Promise;
 
 /// A future that can be stored and sent to another thread.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -127,20 +127,20 @@ pub(crate) fn blocking<R: Runtime + ?Sized, T: Send + 'static>(
     runtime: &R,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> BoxFuture<'static, io::Result<T>> {
-    let slot = Arc::new(Slot::default());
-    let answer = Answer { slot: slot.clone(), value: None };
+    let promise = Arc::new(Promise::default());
+    let answer = Answer { promise: promise.clone(), value: None };
     runtime.spawn_blocking(Box::new(move || answer.give(work())));
     Box::pin(async move {
-        let value = slot.filled().await.lock().ok().and_then(|mut value| value.take());
+        let value = promise.filled().await.lock().ok().and_then(|mut value| value.take());
         value.ok_or_else(|| io::Error::other("blocking work did not run to its end"))
     })
 }
 
-/// Takes the result of [`blocking`] work to the task that waits for it. It fills the slot when it is dropped, with a
+/// Takes the result of [`blocking`] work to the task that waits for it. It fills the promise when it is dropped, with a
 /// value or without, so that task is also woken if the work panics or is never run.
 struct Answer<T> {
-    /// A slot only lends its value out. The mutex lets the waiting task take it.
-    slot: Arc<Slot<std::sync::Mutex<Option<T>>>>,
+    /// A promise only lends its value out. The mutex lets the waiting task take it.
+    promise: Arc<Promise<std::sync::Mutex<Option<T>>>>,
     value: Option<T>,
 }
 
@@ -152,6 +152,6 @@ impl<T> Answer<T> {
 
 impl<T> Drop for Answer<T> {
     fn drop(&mut self) {
-        self.slot.fill(std::sync::Mutex::new(self.value.take()));
+        self.promise.fill(std::sync::Mutex::new(self.value.take()));
     }
 }

@@ -8,7 +8,6 @@ use geminga_core::{Error, ErrorKind, NotAccepted, Outgoing, SchemaInfo, SchemaKi
 use super::typed_handle;
 use crate::producer::Producer;
 use crate::receipt::Receipt;
-use crate::send_all::send_all;
 
 /// A [`Producer`] of values, which it dereferences to for all but sending.
 ///
@@ -24,7 +23,7 @@ pub struct TypedProducer<T> {
 typed_handle!(TypedProducer, Producer, version);
 
 impl<T: 'static> TypedProducer<T> {
-    pub(super) fn new(raw: Producer, schema: Schema<T>) -> Self {
+    pub(crate) fn new(raw: Producer, schema: Schema<T>) -> Self {
         Self { raw, schema, version: None }
     }
 
@@ -133,7 +132,7 @@ impl<T: 'static> TypedProducer<T> {
     ///
     /// As for [`Producer::send_all`]: the values that had found room carry on, and the rest are not sent.
     pub async fn send_all(&self, values: &[T]) -> Vec<Result<Sent, SendError>> {
-        send_all(&self.raw, values.len(), None, |index| self.enqueue(&values[index])).await
+        self.raw.send_each(values.len(), |index| self.enqueue(&values[index])).await
     }
 
     fn encode<'a>(

@@ -10,7 +10,8 @@ use geminga_core::schema::{Decoded, Schema};
 use geminga_core::{Error, Message, SavedPosition};
 
 use super::typed_handle;
-use crate::{Consumer, Reader};
+use crate::consumer::Consumer;
+use crate::reader::Reader;
 
 /// A [`Consumer`] of values, which it dereferences to for all but receiving.
 ///
@@ -91,7 +92,7 @@ macro_rules! typed_receiving {
         typed_handle!($typed, $raw,);
 
         impl<T: 'static> $typed<T> {
-            pub(super) fn new(raw: $raw, schema: Schema<T>) -> Self {
+            pub(crate) fn new(raw: $raw, schema: Schema<T>) -> Self {
                 Self { raw, schema }
             }
 

@@ -9,7 +9,7 @@ use geminga_core::schema::Schema;
 use geminga_core::{Error, Message, TableChange};
 
 use super::typed_handle;
-use crate::{TableChanges, TableView};
+use crate::table_view::{TableChanges, TableView};
 
 /// A [`TableView`] of values, which it dereferences to for all but getting them. It keeps messages, and decodes one
 /// each time that it is asked for.
@@ -38,7 +38,7 @@ pub struct TypedTableView<T> {
 typed_handle!(TypedTableView, TableView,);
 
 impl<T: 'static> TypedTableView<T> {
-    pub(super) fn new(raw: TableView, schema: Schema<T>) -> Self {
+    pub(crate) fn new(raw: TableView, schema: Schema<T>) -> Self {
         Self { raw, schema }
     }
 

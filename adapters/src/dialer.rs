@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Duration;
@@ -11,8 +12,10 @@ use geminga_core::{Address, Error, ErrorKind};
 
 use crate::runtime::{BoxFuture, Runtime, Socket};
 
-/// Resolves a name afresh for each connection, and connects to one of its addresses.
+/// Resolves a name afresh for each connection, and connects to one of its addresses. A client has one, which its links,
+/// its admin calls and its authentication method share.
 pub(crate) struct Dialer {
+    runtime: Arc<dyn Runtime>,
     /// The application's, in place of the runtime's.
     resolver: Option<Resolver>,
     /// How many names with several addresses it has dialled.
@@ -22,18 +25,23 @@ pub(crate) struct Dialer {
 pub(crate) type Resolver = Box<dyn Fn(Address) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 impl Dialer {
-    pub(crate) fn new(resolver: Option<Resolver>) -> Self {
-        Self { resolver, rotations: AtomicUsize::new(0) }
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, resolver: Option<Resolver>) -> Self {
+        Self { runtime, resolver, rotations: AtomicUsize::new(0) }
     }
 
-    pub(super) async fn connect(&self, runtime: &dyn Runtime, address: &Address) -> Result<Box<dyn Socket>, Error> {
+    /// The runtime that it connects on.
+    pub(crate) fn runtime(&self) -> &dyn Runtime {
+        &*self.runtime
+    }
+
+    pub(crate) async fn connect(&self, address: &Address) -> Result<Box<dyn Socket>, Error> {
         let addresses = match &self.resolver {
             Some(resolve) => resolve(address.clone()),
-            None => runtime.resolve(address.host(), address.port()),
+            None => self.runtime.resolve(address.host(), address.port()),
         };
         let mut addresses = addresses.await.map_err(|error| failed("could not resolve the host", &error))?;
         self.rotate(&mut addresses);
-        connect_to_any(runtime, addresses).await.map_err(|error| failed("could not connect", &error))
+        connect_to_any(self.runtime(), addresses).await.map_err(|error| failed("could not connect", &error))
     }
 
     /// Has connections take turns among a name's addresses. The core dials a name again to reach another of its brokers,
@@ -86,13 +94,14 @@ fn failed(what: &str, error: &io::Error) -> Error {
 /// How long an address has to itself before the next one is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-#[cfg(test)]
+#[cfg(all(test, feature = "tokio"))]
 mod tests {
     use super::*;
+    use crate::runtime::Tokio;
 
-    #[test]
-    fn each_connection_starts_with_the_next_address_of_the_preferred_family() {
-        let dialer = Dialer::new(None);
+    #[tokio::test]
+    async fn each_connection_starts_with_the_next_address_of_the_preferred_family() {
+        let dialer = Dialer::new(Arc::new(Tokio::current()), None);
         let first = |()| {
             let mut addresses = ["127.0.0.1:1", "127.0.0.1:2", "[::1]:3"].map(|text| text.parse().unwrap());
             dialer.rotate(&mut addresses);

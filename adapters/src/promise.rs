@@ -1,21 +1,22 @@
 //! A value that is set once, and that any number of tasks wait for without the client's lock.
 
 use std::future::poll_fn;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use geminga_core::{Done, Error};
 use smallvec::SmallVec;
 
 use crate::sync::{Mutex, lock};
 
 /// Once it is filled, reading it takes no lock at all.
-pub(crate) struct Slot<T> {
+pub(crate) struct Promise<T> {
     value: OnceLock<T>,
     /// Those who wait. Each keeps its index here as its seat.
     wakers: Mutex<SmallVec<[Waker; 1]>>,
 }
 
-impl<T> Slot<T> {
+impl<T> Promise<T> {
     /// Sets the value, unless it has one, and wakes all who wait.
     pub(crate) fn fill(&self, value: T) {
         let mut wakers = Vec::new();
@@ -35,7 +36,7 @@ impl<T> Slot<T> {
         }
     }
 
-    /// Makes a filled slot ready to be used again.
+    /// Makes a filled promise ready to be used again.
     pub(crate) fn empty(&mut self) {
         self.value = OnceLock::new();
     }
@@ -76,16 +77,19 @@ impl<T> Slot<T> {
     }
 }
 
-impl<T> Default for Slot<T> {
+impl<T> Default for Promise<T> {
     fn default() -> Self {
         Self { value: OnceLock::new(), wakers: Mutex::default() }
     }
 }
 
+/// Where the outcome of an open will be.
+pub(crate) type Opening = Arc<Promise<Result<(), Error>>>;
+/// Where the outcome of an operation will be. It is kept unread, as reading tells the core that it was given out.
+pub(crate) type Operation = Arc<Promise<Done>>;
+
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use shuttle::future::block_on;
     use shuttle::thread;
 
@@ -94,9 +98,10 @@ mod tests {
     #[test]
     fn every_waiter_gets_the_value_in_any_order_of_the_threads() {
         let scenario = || {
-            let slot = Arc::new(Slot::default());
-            let readers = [slot.clone(), slot.clone()].map(|slot| thread::spawn(move || *block_on(slot.filled())));
-            slot.fill(7);
+            let promise = Arc::new(Promise::default());
+            let readers =
+                [promise.clone(), promise.clone()].map(|promise| thread::spawn(move || *block_on(promise.filled())));
+            promise.fill(7);
             assert_eq!(readers.map(|reader| reader.join().unwrap()), [7, 7]);
         };
         shuttle::Runner::new(shuttle::scheduler::RandomScheduler::new_from_seed(1, 200), Default::default())
@@ -104,19 +109,19 @@ mod tests {
     }
 
     #[test]
-    fn polling_again_adds_no_waker_and_an_emptied_slot_takes_another_value() {
+    fn polling_again_adds_no_waker_and_an_emptied_promise_takes_another_value() {
         let scenario = || {
-            let mut slot = Slot::default();
+            let mut promise = Promise::default();
             let mut seat = None;
             for _ in 0..3 {
-                assert!(slot.poll(&mut Context::from_waker(Waker::noop()), &mut seat).is_pending());
+                assert!(promise.poll(&mut Context::from_waker(Waker::noop()), &mut seat).is_pending());
             }
             let mut wakers = Vec::new();
-            slot.fill_and_gather(1, &mut wakers);
+            promise.fill_and_gather(1, &mut wakers);
             assert_eq!(wakers.len(), 1);
-            slot.empty();
-            slot.fill(2);
-            assert_eq!(slot.get(), Some(&2));
+            promise.empty();
+            promise.fill(2);
+            assert_eq!(promise.get(), Some(&2));
         };
         shuttle::check_dfs(scenario, Some(1));
     }
