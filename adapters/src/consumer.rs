@@ -57,9 +57,10 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id that does not say which topic it is from (see
-    /// [`locate`](Self::locate)), or that the broker would ignore. [`Closed`](crate::ErrorKind::Closed) once the handle
-    /// is closed, or the error that has ended it.
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id whose ack the broker would ignore: one that is no
+    /// message's, one from elsewhere that was not [located](Self::locate), or one of a chunked message that this
+    /// consumer does not hold. [`Closed`](crate::ErrorKind::Closed) once the handle is closing, or the error that has
+    /// ended it.
     #[inline]
     pub fn ack(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         self.0.ack(message.into())
@@ -91,9 +92,9 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// Those of [`ack`](Self::ack), and [`Refused`](crate::ErrorKind::Refused). After
-    /// [`Timeout`](crate::ErrorKind::Timeout) or [`Connection`](crate::ErrorKind::Connection) the acks may still be
-    /// applied.
+    /// Those of [`ack`](Self::ack), [`InvalidCall`](crate::ErrorKind::InvalidCall) if a message's topic is no longer
+    /// read, and [`Refused`](crate::ErrorKind::Refused). After [`Timeout`](crate::ErrorKind::Timeout) or
+    /// [`Connection`](crate::ErrorKind::Connection) the acks may still be applied.
     ///
     /// # Cancel safety
     ///
@@ -123,8 +124,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// Those of [`ack`](Self::ack), [`InvalidCall`](crate::ErrorKind::InvalidCall) on a non-persistent topic, and the
-    /// reason why the transaction cannot commit, if there is one already.
+    /// Those of [`ack`](Self::ack), [`InvalidCall`](crate::ErrorKind::InvalidCall) on a non-persistent topic or one
+    /// that is no longer read, and the transaction's own error if it has ended or cannot be committed.
     pub fn ack_in(
         &self,
         transaction: &Transaction,
@@ -140,7 +141,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// Those of [`ack_cumulative`](Self::ack_cumulative) and of `ack_in`.
+    /// Those of [`ack_cumulative`](Self::ack_cumulative) and of `ack_in`, and
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if the ack would cover chunks of a later message.
     pub fn ack_cumulative_in(&self, transaction: &Transaction, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
         self.0.queue_ack(AckKind::Cumulative, &[id], |mut consumer, clock| {
@@ -160,8 +162,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id that does not say which topic it is from.
-    /// [`Closed`](crate::ErrorKind::Closed) once the handle is closed, or the error that has ended it.
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id from elsewhere that was not [located](Self::locate).
+    /// [`Closed`](crate::ErrorKind::Closed) once the handle is closing, or the error that has ended it.
     pub fn nack(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
         self.0.queue_ack(AckKind::Nack, &[id], |mut consumer, clock| consumer.nack(clock, id))
@@ -185,8 +187,9 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if the consumer has no policy, or no copy of this message can be
-    /// made. Otherwise as for [`nack`](Self::nack).
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) if the consumer has no policy, if the message is acknowledged or
+    /// on its way to the retry topic, or if its bytes, some of its chunks or its schema are not at hand.
+    /// Otherwise as for [`nack`](Self::nack).
     pub fn dead_letter(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();
         self.0.queue_ack(AckKind::DeadLetter, &[id], |mut consumer, clock| consumer.dead_letter(clock, id))

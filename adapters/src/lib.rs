@@ -84,6 +84,8 @@ mod crowding;
 mod der;
 mod dialer;
 mod driver;
+#[cfg(test)]
+mod echo;
 #[cfg(feature = "_http")]
 mod http;
 #[cfg(feature = "encryption")]

@@ -69,7 +69,7 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id that does not say which topic it is from.
+    /// [`InvalidCall`](crate::ErrorKind::InvalidCall) for an id from elsewhere that was not [located](Self::locate).
     /// [`Closed`](crate::ErrorKind::Closed) once the handle is closed, or the error that has ended it.
     pub fn done(&self, message: impl Into<MessageId>) -> Result<(), Error> {
         let id = message.into();

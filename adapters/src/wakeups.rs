@@ -2,22 +2,17 @@
 //!
 //! Timers never ring here, so a lost wake-up cannot hide behind a deadline: it shows as a deadlock.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 use std::{fmt, io};
 
-use geminga_proto::FrameParser;
-use geminga_proto::internal::command::Command;
-use geminga_proto::internal::direct::{MessageHead, Position, ReceiptHead};
-use geminga_proto::internal::pb;
 use shuttle::future::block_on;
 use shuttle::scheduler::RandomScheduler;
 use shuttle::thread;
 
+use crate::echo::{Echo, URL};
 use crate::runtime::{BoxFuture, Runtime, Socket, Timer};
 use crate::*;
 
@@ -183,8 +178,6 @@ fn a_follower_of_states_is_woken_when_the_runtime_drops_an_idle_client() {
     });
 }
 
-const URL: &str = "pulsar://127.0.0.1";
-
 fn check(scenario: impl Fn() + Send + Sync + 'static) {
     let mut config = shuttle::Config::new();
     config.stack_size = 1 << 20;
@@ -224,116 +217,12 @@ impl Runtime for Model {
     }
 
     fn connect(&self, _: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
-        let peer = Echo {
-            parser: FrameParser::new(1 << 20),
-            output: Vec::new(),
-            reader: None,
-            consumer_id: 0,
-            permits: 0,
-            stored: VecDeque::new(),
-            count: 0,
-        };
-        Box::pin(std::future::ready(Ok(Box::new(peer) as Box<dyn Socket>)))
+        Box::pin(std::future::ready(Ok(Box::new(Echo::new()) as Box<dyn Socket>)))
     }
 }
 
 impl Timer for Model {
     fn poll_until(&mut self, _: &mut Context<'_>, _: Instant) -> Poll<()> {
         Poll::Pending
-    }
-}
-
-/// A broker inside a socket, which passes what it is sent on to its one consumer.
-struct Echo {
-    parser: FrameParser,
-    output: Vec<u8>,
-    reader: Option<Waker>,
-    consumer_id: u64,
-    permits: u32,
-    stored: VecDeque<(Position, Vec<u8>)>,
-    count: i64,
-}
-
-impl Echo {
-    fn answer(&mut self, command: Command, entry: &[u8]) -> Option<Command> {
-        let success = |request_id| pb::CommandSuccess { request_id, schema: None }.into();
-        Some(match command {
-            Command::Connect(_) => pb::CommandConnected::default().into(),
-            Command::PartitionedMetadata(ask) => pb::CommandPartitionedTopicMetadataResponse {
-                request_id: ask.request_id,
-                response: Some(0),
-                ..Default::default()
-            }
-            .into(),
-            Command::Lookup(ask) => pb::CommandLookupTopicResponse {
-                request_id: ask.request_id,
-                response: Some(1),
-                broker_service_url: Some(URL.into()),
-                ..Default::default()
-            }
-            .into(),
-            Command::Producer(open) => {
-                pb::CommandProducerSuccess { request_id: open.request_id, ..Default::default() }.into()
-            }
-            Command::Subscribe(open) => success(open.request_id),
-            Command::CloseProducer(close) => success(close.request_id),
-            Command::CloseConsumer(close) => success(close.request_id),
-            Command::Flow(flow) => {
-                self.consumer_id = flow.consumer_id;
-                self.permits += flow.message_permits;
-                return None;
-            }
-            Command::Send(pb::CommandSend { producer_id, sequence_id, .. }) => {
-                self.count += 1;
-                let position = Position { ledger: 0, entry: self.count };
-                self.stored.push_back((position, entry.to_vec()));
-                ReceiptHead { producer_id, sequence_id, highest_sequence_id: None, position: Some(position) }
-                    .write_head(0, &mut self.output);
-                return None;
-            }
-            _ => return None,
-        })
-    }
-}
-
-impl futures_io::AsyncWrite for Echo {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let this = &mut *self;
-        this.parser.extend(bytes);
-        while let Some(frame) = this.parser.next_frame().unwrap() {
-            if let Some(reply) = this.answer(Command::decode(frame.command()).unwrap(), frame.entry()) {
-                reply.write_frame(&mut this.output);
-            }
-        }
-        while let Some((position, entry)) = this.stored.pop_front_if(|_| this.permits > 0) {
-            this.permits -= 1;
-            MessageHead { consumer_id: this.consumer_id, position, ..Default::default() }
-                .write_head(entry.len(), &mut this.output);
-            this.output.extend(entry);
-        }
-        if let Some(reader) = this.reader.take() {
-            reader.wake();
-        }
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl futures_io::AsyncRead for Echo {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        if self.output.is_empty() {
-            self.reader = Some(cx.waker().clone());
-            return Poll::Pending;
-        }
-        let count = buffer.len().min(self.output.len());
-        buffer[..count].copy_from_slice(self.output.drain(..count).as_slice());
-        Poll::Ready(Ok(count))
     }
 }

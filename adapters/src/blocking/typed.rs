@@ -15,9 +15,10 @@ use crate::typed::TypedTableChanges;
 /// Declares the typed handles. Each holds the async typed handle, and also a blocking raw handle of the same producer
 /// or consumer, because `Deref` can only give a reference to something that is stored.
 macro_rules! typed_handles {
-    ($($typed:ident: $raw:ident),*) => {$(
+    ($($(#[$attribute:meta])* $typed:ident: $raw:ident;)*) => {$(
         #[doc = concat!("The blocking form of [`crate::", stringify!($typed), "`].")]
         #[doc = concat!("It dereferences to a [`", stringify!($raw), "`] for all that does not concern values.")]
+        $(#[$attribute])*
         pub struct $typed<T>(crate::$typed<T>, $raw);
 
         impl<T> $typed<T> {
@@ -61,7 +62,64 @@ macro_rules! typed_handles {
     )*};
 }
 
-typed_handles!(TypedProducer: Producer, TypedConsumer: Consumer, TypedReader: Reader, TypedTableView: TableView);
+typed_handles! {
+    ///
+    /// ```
+    /// use geminga::schema::Schema;
+    ///
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let producer = client.typed_producer("temperatures", Schema::int64())?;
+    /// assert!(producer.send(&21)?.id().is_some());
+    /// # client.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    TypedProducer: Producer;
+    ///
+    /// ```
+    /// use geminga::{ConsumerOptions, schema::Schema};
+    ///
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let consumer = client.typed_consumer(ConsumerOptions::new("temperatures", "chart"), Schema::int64())?;
+    /// client.typed_producer("temperatures", Schema::int64())?.send(&21)?;
+    ///
+    /// let temperature = consumer.recv()?;
+    /// assert_eq!(*temperature.value(), 21);
+    /// consumer.ack(&temperature)?;
+    /// # client.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    TypedConsumer: Consumer;
+    ///
+    /// ```
+    /// use geminga::schema::Schema;
+    ///
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let reader = client.typed_reader("temperatures", Schema::int64())?;
+    /// client.typed_producer("temperatures", Schema::int64())?.send(&21)?;
+    /// assert_eq!(reader.recv()?.into_value(), 21);
+    /// # client.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    TypedReader: Reader;
+    ///
+    /// ```
+    /// use geminga::{Outgoing, schema::Schema};
+    ///
+    /// # let broker = geminga_broker::Broker::start()?;
+    /// # let client = geminga::blocking::Client::new(broker.url())?;
+    /// let producer = client.typed_producer("prices", Schema::int64())?;
+    /// producer.send_with(&4, Outgoing::default().key("tea"))?;
+    ///
+    /// let prices = client.typed_table_view("prices", Schema::int64())?;
+    /// assert_eq!(prices.get("tea")?, Some(4));
+    /// # client.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    TypedTableView: TableView;
+}
 
 impl<T: 'static> TypedTableView<T> {
     /// As [`crate::TypedTableView::get`].

@@ -95,3 +95,83 @@ impl Completions {
 }
 
 const MAX_SPENT: usize = 1024;
+
+#[cfg(test)]
+mod tests {
+    use geminga_core::{Outgoing, TopicName};
+
+    use super::*;
+    use crate::driver::fixtures::OpenProducer;
+    use crate::observe::{ObservedSend, Observers};
+
+    /// The lock in a promise is shuttle's here, which works only under its scheduler.
+    fn check(scenario: fn(&mut OpenProducer, &mut Completions)) {
+        let mut config = shuttle::Config::new();
+        config.stack_size = 1 << 20;
+        shuttle::Runner::new(shuttle::scheduler::RoundRobinScheduler::new(1), config)
+            .run(move || scenario(&mut OpenProducer::new(), &mut Completions::default()));
+    }
+
+    fn settle(completions: &mut Completions, outcomes: Vec<Settled>) -> Vec<Report> {
+        let mut reports = Vec::new();
+        for settled in outcomes {
+            completions.settle(settled, &mut Wakers::new(), &mut reports);
+        }
+        reports
+    }
+
+    #[test]
+    fn the_sends_of_a_batch_share_a_completion_even_if_another_batch_comes_between() {
+        check(|producer, completions| {
+            let tickets = ["a", "b", "a"].map(|key| producer.send(key));
+            let [first, between, second] = tickets.map(|ticket| completions.of(ticket));
+            assert!(Arc::ptr_eq(&first, &second));
+            settle(completions, producer.flush());
+            assert_eq!(first.get().unwrap().batch(), tickets[0].batch());
+            assert_eq!(between.get().unwrap().batch(), tickets[1].batch());
+            assert!(completions.latest.is_none() && completions.earlier.is_empty());
+        });
+    }
+
+    #[test]
+    fn a_completion_is_used_again_only_if_no_receipt_holds_it() {
+        check(|producer, completions| {
+            let kept = completions.of(producer.send("a"));
+            settle(completions, producer.flush());
+            let dropped = Arc::as_ptr(&completions.of(producer.send("a")));
+            settle(completions, producer.flush());
+            assert_ne!(dropped, Arc::as_ptr(&kept));
+            assert_eq!(completions.spent.len(), 1);
+
+            let next = completions.of(producer.send("a"));
+            assert_eq!(Arc::as_ptr(&next), dropped);
+            assert!(next.get().is_none() && kept.get().is_some());
+        });
+    }
+
+    #[test]
+    fn a_failure_is_kept_by_its_receipts_alone() {
+        check(|producer, completions| {
+            let failed = completions.of(producer.send("a"));
+            settle(completions, producer.abandon());
+            assert!(failed.get().unwrap().error().is_some());
+            assert_eq!(Arc::strong_count(&failed), 1);
+        });
+    }
+
+    #[test]
+    fn a_watched_send_is_reported_when_it_is_settled_or_at_once_if_it_has_been() {
+        check(|producer, completions| {
+            let observers = Observers::default();
+            let topic = TopicName::parse("t").unwrap();
+            let watch = || ObservedSend::begin(&observers, &topic, &Outgoing::new("x")).into_watch();
+            let ticket = producer.send("a");
+            let receipt = Receipt::new(completions.of(ticket), ticket.index());
+
+            assert!(completions.watch(&receipt, watch()).is_none());
+            assert!(matches!(settle(completions, producer.flush())[..], [Report::Sent(_, Ok(_))]));
+            assert!(matches!(completions.watch(&receipt, watch()), Some(Report::Sent(_, Ok(_)))));
+            assert!(completions.watched.is_empty());
+        });
+    }
+}

@@ -13,6 +13,24 @@ use crate::receipt::Receipt;
 ///
 /// A value that does not fit the schema is never sent, and fails with [`Schema`](ErrorKind::Schema). That error has no
 /// message to give back: its [`message`](SendError::message) is null, without a key.
+///
+/// ```
+/// use geminga::{Outgoing, schema::Schema};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), geminga::Error> {
+/// # let broker = geminga_broker::Broker::start()?;
+/// # let client = geminga::Client::new(geminga::runtime::Tokio::current(), broker.url())?;
+/// let producer = client.typed_producer("temperatures", Schema::int64()).await?;
+/// producer.send_with(&21, Outgoing::default().key("kitchen")).await?;
+/// producer.enqueue(&22).await?;
+///
+/// // This is a method of the raw producer.
+/// producer.flush().await?;
+/// assert_eq!(broker.stored("temperatures").len(), 2);
+/// # client.close().await
+/// # }
+/// ```
 pub struct TypedProducer<T> {
     raw: Producer,
     schema: Schema<T>,
