@@ -8,7 +8,8 @@ use super::Driver;
 use super::locked::Locked;
 use super::sleepers::{Interest, Registration};
 
-/// One task's end of the [`Sleepers`](super::sleepers::Sleepers). Its owner must [`leave`](Self::leave) when it stops waiting.
+/// One task's end of the [`Sleepers`](super::sleepers::Sleepers). Its owner must [`leave`](Self::leave) when it stops
+/// waiting.
 #[derive(Default)]
 pub(crate) struct Sleeper(Option<Registration>);
 
