@@ -6,7 +6,7 @@ mod reentry;
 mod spans;
 mod states;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_lite::FutureExt;
@@ -23,6 +23,16 @@ fn on_this_thread(scenario: impl AsyncFnOnce(&Broker, ClientBuilder)) {
         panic!("the scenario hangs")
     };
     smol::block_on(executor.run(scenario(&broker, Client::builder(Smol::on(&executor), broker.url())).or(hung)));
+}
+
+/// Makes a subscriber this thread's own, until the guard is dropped.
+///
+/// While only one subscriber exists, `tracing` decides whether a log line is wanted by asking the thread that first
+/// comes to it, and keeps the answer for all threads. Another test's thread would say no. So a second one always exists.
+fn subscribe(subscriber: impl tracing::Subscriber + Send + Sync) -> tracing::subscriber::DefaultGuard {
+    static SECOND: LazyLock<tracing::Dispatch> = LazyLock::new(|| tracing_subscriber::registry().into());
+    LazyLock::force(&SECOND);
+    tracing::subscriber::set_default(subscriber)
 }
 
 /// Skips changes until so many handles have come into a state.

@@ -8,7 +8,7 @@ use geminga_broker::Broker;
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 
-use super::{on_this_thread, outage};
+use super::{on_this_thread, outage, subscribe};
 
 #[test]
 fn a_log_subscriber_can_send_through_the_same_client() {
@@ -22,7 +22,7 @@ fn a_log_subscriber_can_send_through_the_same_client() {
     }
     without_deadlock(|| {
         let slot = Arc::new(OnceLock::new());
-        let _logging = tracing::subscriber::set_default(tracing_subscriber::registry().with(Shipper(slot.clone())));
+        let _logging = subscribe(tracing_subscriber::registry().with(Shipper(slot.clone())));
         on_this_thread(async |broker, builder| {
             let client = builder.build().unwrap();
             slot.set(client.producer("logs").await.unwrap()).unwrap();

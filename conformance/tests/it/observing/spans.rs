@@ -31,7 +31,8 @@ fn trace(scenario: impl AsyncFnOnce(&Broker, ClientBuilder)) -> Vec<SpanData> {
     let exported = Exported::default();
     let provider = SdkTracerProvider::builder().with_simple_exporter(exported.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
-    tracing::subscriber::with_default(tracing_subscriber::registry().with(layer), || on_this_thread(scenario));
+    let _logging = super::subscribe(tracing_subscriber::registry().with(layer));
+    on_this_thread(scenario);
     exported.0.lock().unwrap().clone()
 }
 
