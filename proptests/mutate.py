@@ -95,6 +95,9 @@ def main() -> int:
     listing = subprocess.run(["cargo", "mutants", "-p", package, "--list", "--json", "--re", regex],
                              cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     listed = [it for it in json.loads(listing) if is_mechanism(it["file"]) and "check_invariants" not in it["name"]]
+    # cargo-mutants does not apply `--re` to the mutants that delete a field.
+    listed = [it for it in listed if re.search(regex, it["name"])]
+
     # Constants have no body, a constant function cannot look at the switch, and bodies that return `impl Trait` cannot
     # share a function.
     def is_constant(function: dict[str, Any], file: str) -> bool:

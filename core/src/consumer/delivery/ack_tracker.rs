@@ -484,7 +484,7 @@ mod tests {
 
     #[test]
     fn a_reader_acknowledges_what_it_has_read_but_for_needed_chunks() {
-        for (incomplete, last) in [(None, 5), (Some(at(6)), 5), (Some(at(4)), 3)] {
+        for (incomplete, last) in [(None, 5), (Some(at(8)), 5), (Some(at(5)), 4)] {
             let mut fixture = Fixture::new(&reader_settings());
             let _ = fixture.acks.ack_read(&fixture.unacked, at(5), incomplete);
             assert_eq!(fixture.sent().cumulative, Some(Ack::whole(at(last))));
@@ -521,7 +521,9 @@ mod tests {
         }
         let chunked = id(9).with_first_chunk(1, 7);
         let nowhere = [MessageId::new(-1, 0), MessageId::new(1, -1), MessageId::LATEST];
-        for id in [chunked, member(9, 0, MAX_BATCH + 1), without_size(3, 3), without_size(9, 0)].iter().chain(&nowhere)
+        for id in [chunked, member(9, 2, 2), member(9, 0, MAX_BATCH + 1), without_size(3, 3), without_size(9, 0)]
+            .iter()
+            .chain(&nowhere)
         {
             assert!(AckTracker::check(&unacked, *id).is_err(), "{id}");
         }
@@ -535,5 +537,37 @@ mod tests {
         fixture.acks.sought(Some(5));
         assert!(fixture.acks.may_have_stale_ack_set(&published_at(5 + CLOCK_SKEW)));
         assert!(!fixture.acks.may_have_stale_ack_set(&published_at(6 + CLOCK_SKEW)));
+    }
+
+    #[test]
+    fn the_fast_paths_leave_alone_an_id_that_does_not_fit_its_entry() {
+        let Fixture { mut acks, mut unacked } = Fixture::with(ConsumerOptions { batch_index_acks: false, ..options() });
+        assert!(!acks.ack_member_fast(&mut unacked, at(3), 0, 4));
+        assert!(!acks.ack_member_fast(&mut unacked, at(3), 3, 3));
+        assert!(acks.ack_member_fast(&mut unacked, at(3), 0, 3));
+        assert!(!acks.ack_unbatched_fast(&mut unacked, at(3)));
+        unacked.get_mut(at(2)).unwrap().set(0, MessageState::Withheld);
+        assert!(!acks.ack_unbatched_fast(&mut unacked, at(2)));
+        assert!(acks.ack_unbatched_fast(&mut unacked, at(1)));
+    }
+
+    #[test]
+    fn a_cumulative_ack_leaves_the_later_members_of_a_batch_with_a_withheld_one_open() {
+        let mut fixture = Fixture::with(options());
+        fixture.unacked.get_mut(at(3)).unwrap().set(1, MessageState::Withheld);
+        assert_eq!(fixture.ack_cumulative(member(3, 0, 3), None).individual, []);
+        assert_eq!(fixture.unacked.state(at(3), 2), MessageState::Working);
+    }
+
+    #[test]
+    fn a_cumulative_ack_of_a_batchs_last_member_covers_a_batch_that_is_not_held() {
+        assert_eq!(Fixture::with(options()).ack_cumulative(member(9, 2, 3), None).cumulative, Some(Ack::whole(at(9))));
+    }
+
+    #[test]
+    fn the_broker_hears_nothing_of_an_entry_that_a_reader_finishes_or_that_is_not_tracked() {
+        let Fixture { mut acks, mut unacked } = Fixture::new(&reader_settings());
+        assert_eq!(acks.ack_entry(&mut unacked, at(1)), Flush::NotNeeded);
+        assert_eq!(Fixture::with(options()).acks.ack_entry(&mut Unacked::new(false), at(1)), Flush::NotNeeded);
     }
 }

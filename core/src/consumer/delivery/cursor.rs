@@ -198,4 +198,11 @@ mod tests {
         cursor.arrived(at(9));
         assert_eq!(cursor.resume_point(None, |_| None).from, at(9));
     }
+
+    #[test]
+    fn passing_the_start_itself_does_not_make_an_earlier_entry_count_as_seen() {
+        let mut cursor = Cursor::new(ResumePoint::at(BatchPosition::after(at(5))));
+        cursor.pass(BatchPosition::after(at(5)));
+        assert!(!cursor.resume_point(None, |_| Some(at(4))).seen);
+    }
 }

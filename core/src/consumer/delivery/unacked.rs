@@ -370,4 +370,15 @@ mod tests {
         assert!(unacked.has_work() && unacked.get(at(1)).is_none());
         assert_eq!(unacked.oldest_message(), Some(BatchPosition { position: at(0), index: 0 }));
     }
+
+    #[test]
+    fn the_chunks_of_a_message_that_is_neither_handed_over_nor_queued_are_forgotten() {
+        let mut unacked = Unacked::new(true);
+        for last in [2, 4, 6] {
+            unacked.add_chunks(at(last), vec![at(last - 1), at(last)]);
+        }
+        unacked.arrive(at(2), None, 0);
+        unacked.forget_chunks_unless(|last| last == at(4));
+        assert_eq!([2, 4, 6].map(|last| unacked.chunks().knows(at(last))), [true, true, false]);
+    }
 }
