@@ -570,4 +570,11 @@ mod tests {
         assert_eq!(acks.ack_entry(&mut unacked, at(1)), Flush::NotNeeded);
         assert_eq!(Fixture::with(options()).acks.ack_entry(&mut Unacked::new(false), at(1)), Flush::NotNeeded);
     }
+
+    #[test]
+    fn a_readers_cumulative_ack_finishes_its_work_up_to_that_message_and_stays_here() {
+        let mut fixture = Fixture::new(&reader_settings());
+        assert_eq!(fixture.ack_cumulative(id(2), None), AcksToConfirm::default());
+        assert_eq!(fixture.unacked.first(), Some(at(3)));
+    }
 }

@@ -37,7 +37,7 @@ impl TransactionalAcks {
             // Each set names only what this operation acknowledges. The set of everything acknowledged so far would
             // claim members again that are acknowledged elsewhere, which the broker refuses as a conflict.
             match (ack_type, id.batch_index(), unacked.batch_size_of(id)) {
-                (AckType::Cumulative, Some(index), Some(size)) if size > 1 && index + 1 != size => {
+                (AckType::Cumulative, Some(index), Some(size)) if index + 1 != size => {
                     acks.push(Ack {
                         batch_size: Some(size),
                         ..Ack::through(position, Through::Member { index, size })
@@ -149,5 +149,19 @@ mod tests {
         let needs: Vec<_> = all.end(TransactionId(1)).iter().map(PendingAck::needs_redelivery_on_abort).collect();
         assert_eq!(needs, [false, true, true]);
         assert!(!all.is_empty());
+    }
+
+    #[test]
+    fn only_an_ack_that_starts_as_part_of_a_batch_carries_the_batchs_size() {
+        for (id, ack_type, batch_size) in [
+            (member(1, 1, 3), AckType::Cumulative, Some(3)),
+            (member(1, 2, 3), AckType::Cumulative, None),
+            (member(1, 1, 3), AckType::Individual, Some(3)),
+            (member(1, 0, 1), AckType::Individual, None),
+        ] {
+            let mut all = TransactionalAcks::default();
+            let mut acks = all.add(&mut Unacked::new(true), TransactionId(1), OperationId(1), &[id], ack_type);
+            assert_eq!(acks.cumulative.or(acks.individual.pop()).unwrap().batch_size, batch_size, "{id} {ack_type:?}");
+        }
     }
 }
